@@ -1,0 +1,3 @@
+from fastml._runtime.types import Array
+
+def largest_magnitude(raw: Array, itemsize: int, n_threads: int) -> float: ...

@@ -1,0 +1,3 @@
+from collections.abc import Callable
+
+def run(task: Callable[[int], object], n_blocks: int, n_threads: int) -> None: ...

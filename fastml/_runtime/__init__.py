@@ -1,0 +1,1 @@
+"""What all estimators share: threads, input checks, memory limits and the fit protocol."""

@@ -1,0 +1,135 @@
+"""Turns data as users hold it into what kernels take, or says what is wrong with it.
+
+A checked matrix is an aligned C-ordered float32 or float64 array, or a canonical sparse matrix of those
+types. It may be the caller's own memory: never write to it, and copy what a model keeps. A plain float
+array skips scikit-learn's validation, which costs more than a one-row prediction.
+"""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+from scipy.sparse import issparse
+from sklearn.utils import check_array
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from fastml._native import pool
+from fastml._native.magnitude import largest_magnitude as _largest_magnitude
+from fastml._runtime.memory import require_memory
+from fastml._runtime.sparse import canonical, check_structure
+from fastml._runtime.threads import thread_count
+from fastml._runtime.types import Array, Data, Matrix
+
+SparseFormat = Literal["csr", "csc", False]
+
+_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+_COPY_BLOCK_BYTES = 1 << 21
+
+
+def largest_magnitude(X: Matrix) -> float:
+    """max |x| of a checked matrix to within 1/16, or a non-finite value if it holds one."""
+    values = X if isinstance(X, np.ndarray) else X.data
+    return _largest_magnitude(values.reshape(-1).view(np.uint8), values.itemsize, thread_count())
+
+
+def copy_rows(X: Array, dtype: Any = None) -> Array:
+    """A C-ordered copy, made on all threads."""
+    dtype = np.dtype(dtype or X.dtype)
+    require_memory(X.size * dtype.itemsize, f"A {dtype} copy of the data")
+    if X.size * dtype.itemsize <= _COPY_BLOCK_BYTES:
+        return np.array(X, dtype, order="C")
+    copy = np.empty(X.shape, dtype)
+    step = max(1, _COPY_BLOCK_BYTES // copy.strides[0])
+
+    def copy_block(block: int) -> None:
+        rows = slice(block * step, (block + 1) * step)
+        copy[rows] = X[rows]
+
+    pool.run(copy_block, -(-len(X) // step), thread_count())
+    return copy
+
+
+def owned(X: Matrix, source: Data) -> Matrix:
+    """The checked form X of `source`, in memory that the caller cannot reach."""
+    if issparse(X):
+        return X.copy()
+    converted = X is not source and X.flags.owndata and isinstance(source, np.ndarray | list | tuple)
+    return X if converted and X is not getattr(source, "base", None) else copy_rows(X)
+
+
+def check_matrix(
+    X: Data,
+    name: str = "X",
+    *,
+    estimator: Any = None,
+    sparse: SparseFormat = False,
+    allow_nan: bool = False,
+    narrow: bool = False,
+) -> Matrix:
+    """X as a checked matrix.
+
+    float32 stays float32, and other types become float64. With `narrow`, types that float32 holds
+    exactly (booleans, and 8- and 16-bit numbers) become float32 instead.
+    """
+    if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiub"):
+        if issparse(X):
+            check_structure(X, name)
+        elif np.ma.is_masked(X):
+            X = X.astype(np.float64).filled(np.nan)
+        X = check_array(
+            X,
+            accept_sparse=sparse,
+            dtype=_FLOATS,
+            ensure_all_finite=False,
+            estimator=estimator,
+            input_name=name,
+        )
+    if not isinstance(X, np.ndarray):
+        X = canonical(X)
+    elif X.dtype not in _FLOATS:
+        single = X.dtype.char == "f" or (narrow and X.itemsize <= 2)
+        X = copy_rows(X, np.float32 if single else np.float64)
+    elif not (X.flags.c_contiguous and X.flags.aligned):
+        X = copy_rows(X)
+    if not math.isfinite(largest_magnitude(X)):
+        values = X if isinstance(X, np.ndarray) else X.data
+        if not allow_nan or np.isinf(values).any():
+            owner = None if estimator is None else type(estimator).__name__
+            _refuse_non_finite(values, name, owner, allow_nan)
+    return X
+
+
+def _refuse_non_finite(values: Array, name: str, owner: str | None, allow_nan: bool) -> None:
+    if not allow_nan and np.isnan(values).any():
+        raise ValueError(
+            f"Input {name} contains NaN. {owner or 'This function'} does not accept missing values: "
+            "drop those rows, or fill them with an imputer such as fastml.impute.KNNImputer."
+        )
+    raise ValueError(f"Input {name} contains infinity or a value too large for {values.dtype!r}.")
+
+
+def fit_input(estimator: Any, X: Data, **options: Any) -> Matrix:
+    """check_matrix for `fit`: also records the number and the names of the columns."""
+    checked = check_matrix(X, estimator=estimator, **options)
+    if type(X) is np.ndarray:
+        estimator.__dict__.pop("feature_names_in_", None)
+    else:
+        validate_data(estimator, X, skip_check_array=True)
+    estimator.n_features_in_ = checked.shape[1]
+    return checked
+
+
+def predict_input(estimator: Any, X: Data, **options: Any) -> Matrix:
+    """check_matrix for a fitted estimator: the columns must be those that `fit` saw."""
+    state = estimator.__dict__
+    if type(X) is np.ndarray and X.shape[1:] == (state.get("n_features_in_"),):
+        if "feature_names_in_" not in state:
+            return check_matrix(X, estimator=estimator, **options)
+    else:
+        check_is_fitted(estimator)
+    if hasattr(X, "columns"):  # a wrong name explains more than the NaN or the text in that column
+        validate_data(estimator, X, reset=False, skip_check_array=True)
+        return check_matrix(X, estimator=estimator, **options)
+    checked = check_matrix(X, estimator=estimator, **options)
+    validate_data(estimator, checked, reset=False, skip_check_array=True)
+    return checked

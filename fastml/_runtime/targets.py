@@ -1,0 +1,71 @@
+"""Checks what comes with the rows: labels, regression targets and weights."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+
+from fastml._runtime.types import Array, Data
+
+_COUNTING_RANGE = 1 << 16  # integer labels below this are encoded by counting rather than sorting
+
+
+def check_target(
+    estimator: Any, y: Data, n_rows: int, *, numeric: bool = False, multi_output: bool = False
+) -> Array:
+    """y as a finite array with one entry per row: 1-D, or 2-D too with `multi_output`.
+
+    With `numeric` it is C-ordered float64. It may be the caller's own memory.
+    """
+    if y is None:
+        raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
+    plain = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "fiub"
+    if not (plain and (y.dtype.kind != "f" or np.isfinite(y).all())):
+        if np.ma.is_masked(y):
+            raise ValueError("Input y has masked entries. Drop those rows.")
+        if multi_output and issparse(y):
+            y = y.toarray()
+        y = check_array(y, ensure_2d=False, dtype=np.float64 if numeric else None, input_name="y")
+        if not multi_output:
+            y = column_or_1d(y, warn=True)
+    if len(y) != n_rows:
+        raise ValueError(f"X and y have inconsistent numbers of samples: [{n_rows}, {len(y)}].")
+    return np.require(y, np.float64, "CA") if numeric else y
+
+
+def encode_labels(y: Array) -> tuple[Array, Array]:
+    """The sorted classes of one checked column of labels, and each row's position among them (intp)."""
+    if y.dtype.kind in "iu" and y.min() >= 0 and y.max() < _COUNTING_RANGE:
+        labels = y.astype(np.intp)
+        present = np.bincount(labels) > 0
+        classes = np.flatnonzero(present).astype(y.dtype)
+        return classes, labels if present.all() else (np.cumsum(present) - 1)[labels]
+    try:
+        classes = np.unique(y)
+    except TypeError as error:
+        raise TypeError(
+            f"The labels in y must be all strings or all numbers, none missing: {error}"
+        ) from None
+    check_classification_targets(classes[:20] if y.dtype.kind in "iubUS" else y)
+    return classes, np.searchsorted(classes, y)
+
+
+def check_weights(sample_weight: Data, n_rows: int) -> Array | None:
+    """A float64 copy of the weights, which are finite, non-negative and not all zero. None stays None."""
+    if sample_weight is None:
+        return None
+    if isinstance(sample_weight, Real):
+        sample_weight = np.full(n_rows, sample_weight)
+    weights: Array = check_array(
+        sample_weight, ensure_2d=False, dtype=np.float64, order="C", copy=True, input_name="sample_weight"
+    )
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n_rows,)}: one weight per row.")
+    if weights.min() < 0:
+        raise ValueError("Negative values in data passed to `sample_weight`: weights must be 0 or more.")
+    if not weights.any():
+        raise ValueError("sample_weight must contain at least one non-zero number; every weight is zero.")
+    return weights
