@@ -79,6 +79,13 @@ COMMON_OPS(vd, double, vl)
 COMMON_OPS(vi, int32_t, vi)
 COMMON_OPS(vl, int64_t, vl)
 
+/* Two lanes at every level, for the cells of a histogram. */
+typedef double vd2 __attribute__((vector_size(16)));
+typedef int64_t vl2 __attribute__((vector_size(16)));
+COMMON_OPS(vd2, double, vl2)
+COMMON_OPS(vl2, int64_t, vl2)
+OP vl2 vd2_as_vl2(vd2 v) { return (vl2)v; }
+
 #define LANEWISE(V, value) { V r; for (unsigned i = 0; i < sizeof r / sizeof r[0]; i++) r[i] = value; return r; }
 OP vi vi_iota(void) LANEWISE(vi, i)
 OP vl vl_iota(void) LANEWISE(vl, i)

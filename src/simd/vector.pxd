@@ -84,6 +84,16 @@ cdef extern from "vector.h" nogil:
     unsigned vl_bits(vl mask)
     vd vl_as_vd(vl v)
 
+    ctypedef double vd2
+    ctypedef long long vl2
+    vd2 vd2_load(const double* p)
+    vd2 vd2_splat(double x)
+    vl2 vd2_as_vl2(vd2 v)
+    vl2 vl2_load(const int64_t* p)
+    void vl2_store(int64_t* p, vl2 v)
+    vl2 vl2_splat(int64_t x)
+    int64_t vl2_lane(vl2 v, int lane)
+
     int lowest_bit "__builtin_ctzll"(unsigned long long bits)
     int count_bits "__builtin_popcountll"(unsigned long long bits)
     void prefetch "__builtin_prefetch"(const void* p)
