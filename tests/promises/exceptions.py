@@ -1,0 +1,31 @@
+"""What the suite needs to know about particular estimators. In the keys, `*` stands for any text."""
+
+# Parameters for every test, where the defaults and catalog.SMALL will not do.
+PARAMETERS = {
+    # Neighbours and clustering
+    "KNeighborsTransformer": {"n_neighbors": 3},
+    # Support vector machines
+    "*SV[CR]": {"tol": 1e-9},
+    "OneClassSVM": {"tol": 1e-9},
+    # Trees and forests
+    "IsolationForest": {"n_estimators": 20},
+    # Boosting and ferns
+    "HistGradientBoosting*": {"max_iter": 10, "min_samples_leaf": 5},
+}
+
+RANDOMISED = "Weights equal repeated rows only in distribution, since the method draws rows at random."
+
+# {estimators: {scikit-learn's check, or a test of this suite: why it cannot pass}}
+EXPECTED_FAILURES = {
+    # Neighbours and clustering
+    "*KMeans": {"check_sample_weight_equivalence_*": RANDOMISED},
+    # Support vector machines
+    "LinearSV[CR]": {
+        "test_origin_does_not_matter": "The objective penalises the intercept.",
+        "test_units_do_not_matter": "The objective penalises the coefficients in the data's units.",
+    },
+    # Trees and forests
+    "*Forest*": {"check_sample_weight_equivalence_*": RANDOMISED},
+    # Boosting and ferns
+    "AdaBoostRegressor": {"check_sample_weight_equivalence_*": RANDOMISED},
+}
