@@ -1,0 +1,9 @@
+from fastml._runtime.types import Array
+
+class Ranks:
+    address: int
+    def __init__(self, n_rows: int, categorical: Array) -> None: ...
+    def fill_dense(self, raw: Array, itemsize: int, n_threads: int) -> None: ...
+    def fill_sparse(
+        self, raw: Array, itemsize: int, csc: tuple[Array, Array], csr: tuple[Array, Array], n_threads: int
+    ) -> None: ...

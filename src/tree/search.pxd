@@ -1,0 +1,224 @@
+# Finds a node's best split: draws features, loads their variants into lanes, and scans each full set.
+
+from libc.math cimport INFINITY
+from libc.stdint cimport int32_t, int64_t, uint64_t
+
+from fastml._native.pool cimport checkpoint, parallel_for
+from simd.vector cimport D_LANES
+from tree.columns cimport Column, RankedData
+from tree.criteria cimport offer
+from tree.keys cimport BY_MEAN, BY_RANK, MISSING_FIRST, SHUFFLED, apply_variant, load_ranks, tally_categories
+from tree.medians cimport scan_medians
+from tree.scans cimport PAIRS_ROWS, scan_given_cuts, scan_histogram, scan_pairs, scan_sparse
+from tree.seeds cimport random_below, random_bits, random_fraction
+from tree.state cimport ABSOLUTE_ERROR, Lane, Problem, Search
+
+cdef enum:
+    SUBSET_CATEGORIES = 6  # where no one order is sure to hold the best subset, so many are tried in full
+    LOOKUP_ROWS = 48  # up to here, reading each row's level beats a binary search of the levels
+    CHECKPOINT_WORK = 1 << 18  # rows times channels between two looks for Ctrl-C
+
+cdef struct SharedDraws:
+    Search* team  # the first has drawn the features
+    Py_ssize_t block_size
+
+
+cdef inline int scan_lanes(Search* s) except -1 nogil:
+    cdef int k
+    if s.n_lanes == 0:
+        return 0
+    for k in range(D_LANES):
+        s.limits[k] = s.lanes[k].high if k < s.n_lanes else -INFINITY
+    if s.problem.rules.criterion == ABSOLUTE_ERROR:
+        for k in range(s.n_lanes):
+            scan_medians(s, s.lanes + k, s.keys + k * s.node.n)
+    elif s.problem.rules.random_cuts:
+        scan_given_cuts(s)
+    elif s.node.n <= PAIRS_ROWS:
+        scan_pairs(s)
+    else:
+        scan_histogram(s)
+    s.n_lanes = 0
+    s.unchecked_work += s.node.n * s.node.stride
+    if s.unchecked_work > CHECKPOINT_WORK:
+        s.unchecked_work = 0
+        checkpoint()
+    return 0
+
+
+cdef inline int commit_lane(Search* s) except -1 nogil:
+    s.n_lanes += 1
+    if s.n_lanes == D_LANES or s.node.n == 2:  # any cut of two rows is perfect, and ends the search
+        scan_lanes(s)
+    return 0
+
+
+cdef inline int add_variant(Search* s, Py_ssize_t draw, int32_t feature, int32_t variant, int rank) except -1 nogil:
+    cdef Lane* lane = s.lanes + s.n_lanes
+    cdef int32_t* keys = s.keys + s.n_lanes * s.node.n
+    lane.feature, lane.variant, lane.priority = feature, variant, <int64_t>draw << 32 | rank
+    if rank:  # otherwise the ranks are there already
+        load_ranks(s, lane, keys)
+    apply_variant(s, lane, keys)
+    return commit_lane(s)
+
+
+cdef inline int add_categorical(Search* s, Py_ssize_t draw, int32_t feature) except -1 nogil:
+    """The order by mean holds the best subset for two classes or one target (Fisher 1958; Breiman 1984)."""
+    cdef Problem* p = s.problem
+    cdef int k, n_orders = s.node.n_sums if p.n_classes else p.n_outputs
+    if p.n_outputs == 1 and s.node.n_sums == 2 and p.rules.criterion != ABSOLUTE_ERROR:
+        return add_variant(s, draw, feature, BY_MEAN, 0)
+    tally_categories(s, s.keys + s.n_lanes * s.node.n, -1)
+    if s.categories.n_present <= SUBSET_CATEGORIES:
+        for k in range((1 << (s.categories.n_present - 1)) - 1):
+            add_variant(s, draw, feature, -1 - k, k)
+    else:
+        for k in range(n_orders):
+            add_variant(s, draw, feature, BY_MEAN + k, k)
+    return 0
+
+
+cdef inline int32_t last_rank_within(const double* levels, const int32_t* keys, Py_ssize_t n, int32_t low,
+                                     int32_t high, double threshold) noexcept nogil:
+    """A rank that parts the keys as the threshold parts their levels."""
+    cdef Py_ssize_t i
+    cdef int32_t half, size = high - low
+    if n <= LOOKUP_ROWS and size > 4 * n:
+        for i in range(n):
+            low = max(low, keys[i] * (levels[keys[i]] <= threshold))
+        return low
+    while size > 1:
+        half = size >> 1
+        low, size = low + half * (levels[low + half] <= threshold), size - half
+    return low
+
+
+cdef inline void draw_cut(Search* s, Lane* lane, int32_t* keys) noexcept nogil:
+    """A threshold uniform over the node's values, and a side for the missing; or a random set of categories."""
+    cdef const Column* column = s.problem.data.columns + lane.feature
+    cdef uint64_t seed = random_bits(s.node.task.seed + 1, lane.feature)
+    cdef int32_t high = lane.high
+    cdef Py_ssize_t i
+    if column.categorical:
+        lane.variant = SHUFFLED
+        apply_variant(s, lane, keys)
+        lane.cut = random_below(seed, 0, lane.high)
+        return
+    if high == column.n_levels:
+        high = lane.low
+        for i in range(s.node.n):
+            high = max(high, keys[i] * (keys[i] != column.n_levels))
+        if high == lane.low:
+            lane.cut, lane.threshold = high, INFINITY
+            return
+    cdef double fraction = random_fraction(seed, 0), lowest = column.levels[lane.low]
+    lane.threshold = lowest * (1 - fraction) + column.levels[high] * fraction
+    if not lowest <= lane.threshold < column.levels[high]:
+        lane.threshold = lowest
+    lane.cut = last_rank_within(column.levels, keys, s.node.n, lane.low, high, lane.threshold)
+    if high != lane.high and random_bits(seed, 1) & 1:
+        lane.variant, lane.cut = MISSING_FIRST, lane.cut + 1
+        apply_variant(s, lane, keys)
+
+
+cdef inline int add_feature(Search* s, Py_ssize_t draw, int32_t feature) except -1 nogil:
+    cdef Problem* p = s.problem
+    cdef const Column* column = p.data.columns + feature
+    cdef Lane* lane = s.lanes + s.n_lanes
+    cdef int32_t* keys = s.keys + s.n_lanes * s.node.n
+    lane.feature, lane.variant, lane.priority = feature, BY_RANK, <int64_t>draw << 32
+    if p.data.sparse:
+        if s.marked and s.seen_at[feature] != s.visit:
+            return 0
+        if not (p.rules.random_cuts or column.categorical or p.rules.criterion == ABSOLUTE_ERROR):
+            scan_sparse(s, lane)
+            return 0
+    load_ranks(s, lane, keys)
+    if lane.low == lane.high:
+        return 0
+    s.varies = True
+    if p.rules.random_cuts:
+        draw_cut(s, lane, keys)
+    elif column.categorical:
+        return add_categorical(s, draw, feature)
+    elif lane.high == column.n_levels:
+        commit_lane(s)
+        return add_variant(s, draw, feature, MISSING_FIRST, 1)
+    return commit_lane(s)
+
+
+cdef inline void mark_stored_features(Search* s) noexcept nogil:
+    """Sparse data: notes the features that the node's rows store, if that beats reading the drawn columns."""
+    cdef const RankedData* data = s.problem.data
+    cdef Py_ssize_t i, k, row
+    s.marked = s.node.n * data.n_features < 2 * data.n_rows * s.problem.rules.max_features
+    if s.marked:
+        s.visit += 1
+        for i in range(s.node.n):
+            row = s.problem.rows[s.node.task.start + i]
+            for k in range(data.columns_of_row.starts[row], data.columns_of_row.starts[row + 1]):
+                s.seen_at[data.columns_of_row.indices[k]] = s.visit
+
+
+cdef inline int32_t draw_feature(Search* s, Py_ssize_t draw) noexcept nogil:
+    """One step of a Fisher-Yates shuffle."""
+    cdef Py_ssize_t pick = draw + random_below(s.node.task.seed, draw + 2, s.problem.data.n_features - draw)
+    cdef int32_t feature = s.features[pick]
+    s.features[pick] = s.features[draw]
+    s.features[draw], s.picks[draw] = feature, pick
+    return feature
+
+
+cdef inline void begin_search(Search* s) noexcept nogil:
+    s.best.score, s.best.lane.priority = -INFINITY, -1
+    s.varies, s.marked, s.n_lanes, s.n_fine = False, False, 0, 0
+
+
+cdef inline int search_block(void* context, Py_ssize_t block, int worker) except -1 nogil:
+    cdef SharedDraws* job = <SharedDraws*>context
+    cdef Py_ssize_t draw, end = min((block + 1) * job.block_size, job.team.problem.rules.max_features)
+    for draw in range(block * job.block_size, end):
+        add_feature(job.team + worker, draw, job.team.features[draw])
+    return scan_lanes(job.team + worker)
+
+
+cdef inline int search_together(Search* team, int n_threads) except -1 nogil:
+    """Shares the first max_features draws. The best of all is the same whoever finds it."""
+    cdef Py_ssize_t k, n_draws = team.problem.rules.max_features
+    cdef Py_ssize_t n_blocks = n_threads * max(1, n_draws // (2 * n_threads * D_LANES))
+    cdef SharedDraws job = SharedDraws(team, (n_draws + n_blocks - 1) // n_blocks)
+    for k in range(n_draws):
+        draw_feature(team, k)
+    for k in range(1, n_threads):
+        team[k].node = team.node
+        begin_search(team + k)
+    parallel_for(search_block, &job, (n_draws + job.block_size - 1) // job.block_size, n_threads)
+    for k in range(1, n_threads):
+        team.varies |= team[k].varies
+        offer(&team.best, team[k].best.score, &team[k].best.lane, team[k].best.lane.cut)
+    return 0
+
+
+cdef inline int find_split(Search* s, int n_threads) except -1 nogil:
+    """Sets s.best. With several threads, s is the first of that many workspaces.
+
+    Drawing goes on past max_features only while every feature has been constant.
+    """
+    cdef Py_ssize_t k, draw = 0, n_features = s.problem.data.n_features, wanted = s.problem.rules.max_features
+    cdef double perfect = s.node.loss + s.node.rounder if s.node.n <= PAIRS_ROWS and s.node.loss > 0 else INFINITY
+    begin_search(s)
+    if s.problem.data.sparse:
+        mark_stored_features(s)
+    if n_threads > 1:
+        search_together(s, n_threads)
+        draw = wanted
+    while draw < n_features and (draw < wanted or not s.varies) and s.best.score < perfect:
+        add_feature(s, draw, draw_feature(s, draw))
+        draw += 1
+    scan_lanes(s)
+    s.rows_scanned += s.node.n * wanted
+    for k in range(draw):
+        s.features[s.picks[k]] = s.picks[k]
+        s.features[k] = k
+    return 0
