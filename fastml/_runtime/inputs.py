@@ -71,6 +71,8 @@ def check_matrix(
     float32 stays float32, and other types become float64. With `narrow`, types that float32 holds
     exactly (booleans, and 8- and 16-bit numbers) become float32 instead.
     """
+    if type(X) is np.memmap:
+        X = np.asarray(X)
     if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiub"):
         if issparse(X):
             check_structure(X, name)
