@@ -24,6 +24,7 @@ SparseFormat = Literal["csr", "csc", False]
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 _COPY_BLOCK_BYTES = 1 << 21
+_NOT_A_TIME = -(2.0**63)  # what NaT is cast to
 
 
 def largest_magnitude(X: Matrix) -> float:
@@ -78,6 +79,9 @@ def check_matrix(
             check_structure(X, name)
         elif np.ma.is_masked(X):
             X = X.astype(np.float64).filled(np.nan)
+        elif _holds_times(X):
+            ticks = np.asarray(X, np.float64)
+            X = np.where(ticks == _NOT_A_TIME, np.nan, ticks)
         X = check_array(
             X,
             accept_sparse=sparse,
@@ -99,6 +103,11 @@ def check_matrix(
             owner = None if estimator is None else type(estimator).__name__
             _refuse_non_finite(values, name, owner, allow_nan)
     return X
+
+
+def _holds_times(X: Data) -> bool:
+    dtypes = getattr(X, "dtypes", []) if hasattr(X, "columns") else [getattr(X, "dtype", None)]
+    return {getattr(dtype, "kind", None) for dtype in dtypes} in ({"M"}, {"m"})
 
 
 def _refuse_non_finite(values: Array, name: str, owner: str | None, allow_nan: bool) -> None:
