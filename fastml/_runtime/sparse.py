@@ -14,6 +14,10 @@ def _fault(X: Matrix) -> str | None:
         if any(axis.shape != X.data.shape for axis in X.coords):
             return "its coordinates and data differ in length"
         return None if all(map(_within, X.coords, X.shape)) else "a coordinate is out of range"
+    if X.format == "lil":
+        if len(X.rows) != X.shape[0] or list(map(len, X.rows)) != list(map(len, X.data)):
+            return "its rows and data differ in length"
+        X = X.tocsr()
     if X.format not in ("csr", "csc", "bsr") or X.ndim != 2:
         return None
     shape = np.floor_divide(X.shape, X.blocksize) if X.format == "bsr" else X.shape
