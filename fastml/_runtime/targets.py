@@ -26,6 +26,8 @@ def check_target(
     if not (plain and (y.dtype.kind != "f" or np.isfinite(y).all())):
         if np.ma.is_masked(y):
             raise ValueError("Input y has masked entries. Drop those rows.")
+        if isinstance(y, list | tuple) and np.asarray(y).dtype.kind == "U":  # which spells a NaN out as text
+            check_array(np.array(y, object), ensure_2d=False, dtype=None, input_name="y")
         if multi_output and issparse(y):
             y = y.toarray()
         y = check_array(y, ensure_2d=False, dtype=np.float64 if numeric else None, input_name="y")
@@ -57,6 +59,8 @@ def check_weights(sample_weight: Data, n_rows: int) -> Array | None:
     """A float64 copy of the weights, which are finite, non-negative and not all zero. None stays None."""
     if sample_weight is None:
         return None
+    if np.ma.is_masked(sample_weight):
+        raise ValueError("sample_weight has masked entries. Give those rows weight 0.")
     if isinstance(sample_weight, Real):
         sample_weight = np.full(n_rows, sample_weight)
     weights: Array = check_array(
