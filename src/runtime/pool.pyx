@@ -158,7 +158,10 @@ cdef int hire(int wanted) except -1:
         workers[index].alarm = held_lock()
         workers[index].thread = 0
         n_workers += 1  # first, so that an interrupted start cannot put two threads in one slot
-        threading.Thread(target=serve, args=(index,), name=f"fastml-{index + 1}", daemon=True).start()
+        try:
+            threading.Thread(target=serve, args=(index,), name=f"fastml-{index + 1}", daemon=True).start()
+        except RuntimeError:  # out of threads: the slot stays empty, and its invitations are withdrawn
+            pass
     return 0
 
 
