@@ -35,7 +35,7 @@ def check_target(
             y = column_or_1d(y, warn=True)
     if len(y) != n_rows:
         raise ValueError(f"X and y have inconsistent numbers of samples: [{n_rows}, {len(y)}].")
-    return np.require(y, np.float64, "CA") if numeric else y
+    return np.require(y, np.float64, ["C", "A"]) if numeric else y
 
 
 def encode_labels(y: Array) -> tuple[Array, Array]:
