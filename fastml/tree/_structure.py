@@ -38,7 +38,7 @@ class Records(NamedTuple):
     replaced: Array | None = None  # (n_leaves, width): what the leaves predict instead of `value`
 
 
-_DTYPES = dict(zip(Records._fields, "i d B Q i d d d i i d".split(), strict=True))
+_DTYPES = dict(zip(Records._fields, ["i", "d", "B", "Q", "i", "d", "d", "d", "i", "i", "d"], strict=True))
 
 
 def _narrowest(array: Array) -> Array:
@@ -196,6 +196,27 @@ class Tree:
         return Tree(
             self.records._replace(replaced=replaced), self.n_features, self.class_counts, self.criterion
         )
+
+    def on_columns(self, columns: Array, n_features: int) -> "Tree":
+        """The same tree for a wider X, in which its feature j is column `columns[j]`."""
+        feature = np.r_[columns, TREE_UNDEFINED, TREE_UNDEFINED].astype(np.int32)[self.records.feature]
+        tree = Tree(self.records._replace(feature=feature), n_features, self.class_counts, self.criterion)
+        if (
+            len(columns) != self.n_features
+            or not preorder.is_complete(feature, n_features)
+            or columns.min() < 0
+        ):
+            raise ValueError(f"columns must be {self.n_features} indices below {n_features}.")
+        return tree
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.records if array is not None)
+
+    def leaf_records(self) -> tuple[Array, Array, Array, Array]:
+        """By leaf of a regression tree: its rows, weight, impurity and values as grown."""
+        r, by_leaf = self.records, self._of_leaves
+        return by_leaf(r.count), by_leaf(r.weight), by_leaf(r.impurity), by_leaf(r.value)
 
     # What the walker reads
 

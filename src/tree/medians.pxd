@@ -17,12 +17,26 @@ cdef struct Cut:  # between sorted rows k and k + 1
     double left_weight
 
 
+cdef inline Py_ssize_t descend(const double* sums, Py_ssize_t n, double wanted, double* below) noexcept nogil:
+    """The first rank at which the weight reaches `wanted`. `below` gets the weight and the amount before it."""
+    cdef Py_ssize_t at = 0, stride = 1 << (bit_length(n) - 1)
+    cdef double weight = 0, amount = 0
+    while stride:
+        if at + stride < n and weight + sums[2 * (at + stride)] < wanted:
+            at += stride
+            weight, amount = weight + sums[2 * at], amount + sums[2 * at + 1]
+        stride >>= 1
+    below[0], below[1] = weight, amount
+    return at
+
+
 cdef inline void sweep(Search* s, Py_ssize_t output, bint backward, Cut* cuts) noexcept nogil:
     """Adds one side's loss to each cut between distinct keys."""
     cdef Problem* p = s.problem
-    cdef Py_ssize_t step, i, k, at, stride, n = s.node.n, offset = output * p.data.n_rows + s.node.task.start
+    cdef Py_ssize_t step, i, k, at, n = s.node.n, offset = output * p.data.n_rows + s.node.task.start
     cdef double* sums = s.medians
-    cdef double weight = 0, amount = 0, weight_below, amount_below, median
+    cdef double weight = 0, amount = 0, median
+    cdef double below[2]
     memset(sums, 0, 2 * (n + 1) * sizeof(double))
     for step in range(n - 1):
         i = <uint32_t>s.items[n - 1 - step if backward else step]
@@ -35,14 +49,10 @@ cdef inline void sweep(Search* s, Py_ssize_t output, bint backward, Cut* cuts) n
         k = n - 2 - step if backward else step
         if s.items[k] >> 32 == s.items[k + 1] >> 32:
             continue
-        at, weight_below, amount_below, stride = 0, 0, 0, 1 << (bit_length(n) - 1)
-        while stride:
-            if at + stride < n and weight_below + sums[2 * (at + stride)] < weight / 2:
-                at += stride
-                weight_below, amount_below = weight_below + sums[2 * at], amount_below + sums[2 * at + 1]
-            stride >>= 1
-        median = p.sorted_targets[offset + at]
-        cuts[k].loss += (amount - 2 * amount_below) - median * (weight - 2 * weight_below)
+        median = p.sorted_targets[offset + descend(sums, n, weight / 2 * (1 - 1e-13), below)]
+        cuts[k].loss += (amount - 2 * below[1]) - median * (weight - 2 * below[0])
+        if p.monotonic != NULL:  # the very value that the child would predict
+            median = (median + p.sorted_targets[offset + descend(sums, n, weight / 2 * (1 + 1e-13), below)]) / 2
         cuts[k].medians[backward] = median
         cuts[k].left_weight = s.node.totals[0] - weight if backward else weight
 

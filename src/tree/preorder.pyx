@@ -87,7 +87,7 @@ cdef Py_ssize_t meld(Link* links, Py_ssize_t a, Py_ssize_t b) noexcept nogil:
         if links[b].alpha > links[a].alpha:
             a, b = b, a
         hole[0], hole = a, &links[a].first
-        a, links[a].second = links[a].second, links[a].first
+        links[a].second, a = links[a].first, links[a].second
     hole[0] = max(a, b)
     return top
 

@@ -110,7 +110,7 @@ cdef inline void draw_cut(Search* s, Lane* lane, int32_t* keys) noexcept nogil:
         for i in range(s.node.n):
             high = max(high, keys[i] * (keys[i] != column.n_levels))
         if high == lane.low:
-            lane.cut, lane.threshold = high, INFINITY
+            lane.cut, lane.threshold = high, column.levels[high]
             return
     cdef double fraction = random_fraction(seed, 0), lowest = column.levels[lane.low]
     lane.threshold = lowest * (1 - fraction) + column.levels[high] * fraction

@@ -1,0 +1,98 @@
+"""What forests of any kind share: seeds for new trees, bootstrap samples, and acting as a list of trees."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.base import MetaEstimatorMixin
+from sklearn.utils import check_random_state
+
+from fastml._native import bootstrap
+from fastml._runtime.memory import require_memory
+from fastml._runtime.parameters import BOOLEAN, N_JOBS, RANDOM_STATE, VERBOSE, integer
+from fastml._runtime.types import Array
+from fastml.tree._base import MAX_SEED
+
+BAGGING_RULES = {
+    "n_estimators": integer(1),
+    "bootstrap": BOOLEAN,
+    "n_jobs": N_JOBS,
+    "random_state": RANDOM_STATE,
+    "verbose": VERBOSE,
+    "warm_start": BOOLEAN,
+}
+_MEMBER_BYTES = 2000  # the Python objects around the smallest tree
+
+
+class Bootstrap:
+    """Draws rows with replacement, in proportion to their weights. A seed always gives the same sample."""
+
+    def __init__(self, n_rows: int, n_draws: int, weights: Array | None) -> None:
+        self.n_rows, self.n_draws = int(n_rows), int(n_draws)
+        self.shares = self.guide = None
+        if self.n_rows < 1 or (weights is not None and not (len(weights) == n_rows and weights.sum() > 0)):
+            raise ValueError("A bootstrap sample needs rows, with one weight each and a positive total.")
+        if weights is not None:
+            self.shares = np.cumsum(weights, dtype=np.float64)
+            self.shares /= self.shares[-1]
+            n_steps = 2 << self.n_rows.bit_length()
+            self.guide = np.searchsorted(self.shares, np.arange(n_steps) / n_steps, side="right")
+
+    def counts(self, seed: int, drawn: Array | None = None) -> Array:
+        """How often each row is drawn."""
+        counts = np.zeros(self.n_rows)
+        bootstrap.draw_rows(seed, self.n_draws, self.shares, self.guide, counts, drawn)
+        return counts
+
+    def rows(self, seed: int) -> Array:
+        """The rows in the order of their draws."""
+        require_memory(4 * self.n_draws, "A list of the drawn rows")
+        drawn = np.empty(self.n_draws, np.int32)
+        self.counts(seed, drawn)
+        return drawn
+
+
+class TreeList(MetaEstimatorMixin):
+    """An ensemble of independent trees, which can be indexed, iterated and extended."""
+
+    estimators_: list[Any]
+    n_estimators: int
+    random_state: Any
+    warm_start: bool
+    verbose: int
+
+    def _kept_members(self) -> list[Any]:
+        return list(self.__dict__.get("estimators_", ())) if self.warm_start else []
+
+    def _new_seeds(self, n_kept: int) -> list[int]:
+        """A seed for each tree still to grow: the same whether the trees come in one fit or in several."""
+        if self.n_estimators < n_kept:
+            raise ValueError(
+                f"n_estimators={self.n_estimators} must be larger or equal to len(estimators_)={n_kept} "
+                "when warm_start==True"
+            )
+        if self.n_estimators == n_kept:
+            warnings.warn(
+                "Warm-start fitting without increasing n_estimators does not fit new trees.", stacklevel=4
+            )
+        require_memory(_MEMBER_BYTES * int(self.n_estimators), f"n_estimators={self.n_estimators}")
+        return (
+            check_random_state(self.random_state).randint(MAX_SEED, size=self.n_estimators)[n_kept:].tolist()
+        )
+
+    def _announce(self, index: int) -> None:
+        if self.verbose:
+            print(f"building tree {index + 1} of {self.n_estimators}\n", end="")  # one write, from any thread
+
+    def __len__(self) -> int:
+        return len(self.estimators_)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.estimators_[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.estimators_)

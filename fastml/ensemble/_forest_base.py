@@ -1,0 +1,232 @@
+"""Fits and queries a forest. The public classes are in _forest.py."""
+
+import warnings
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy.sparse import hstack
+from sklearn.exceptions import DataConversionWarning
+from sklearn.utils.validation import check_is_fitted
+
+from fastml._native import pool
+from fastml._runtime.estimator import derived, fitting
+from fastml._runtime.memory import require_memory
+from fastml._runtime.parameters import BOOLEAN, CALLABLE, NONE, Rule, integer
+from fastml._runtime.targets import check_target, check_weights
+from fastml._runtime.threads import thread_count
+from fastml._runtime.types import Array, Data, Matrix
+from fastml.ensemble._bagging import BAGGING_RULES, Bootstrap, TreeList
+from fastml.tree._base import GROWTH_RULES, RegressingModel, TreeModel, counted_rows, fraction
+from fastml.tree._categories import fit_features, predict_features
+from fastml.tree._classes import BaseDecisionTree
+from fastml.tree._growth import Columns, Grower
+from fastml.tree._walk import Walker
+
+MAX_DRAWS = 2**31 - 1
+FOREST_RULES = {
+    **GROWTH_RULES,
+    **BAGGING_RULES,
+    "oob_score": BOOLEAN | CALLABLE,
+    "max_samples": integer(1, MAX_DRAWS) | fraction("()", np.inf) | NONE,
+}
+_OUT_OF_BAG = ("oob_score_", "oob_prediction_", "oob_decision_function_")
+_SHAPE = ("n_outputs_", "classes_", "n_classes_")
+
+
+class BaseForest(TreeList, TreeModel):
+    """Trees on resampled rows or with random cuts, averaged."""
+
+    _rules: ClassVar[dict[str, Rule]] = FOREST_RULES
+    _member: ClassVar[type[BaseDecisionTree]]
+    bootstrap: bool
+    oob_score: Any
+    max_samples: float | None
+    n_jobs: int | None
+
+    @property
+    def estimator(self) -> BaseDecisionTree:
+        """An unfitted tree of the kind that the forest grows."""
+        return self._member()
+
+    @fitting
+    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
+        """Grow the trees on dense or sparse X, and on y with one or several outputs. NaN in dense X is missing."""
+        if not self.bootstrap and self.max_samples is not None:
+            raise ValueError(
+                "`max_sample` cannot be set if `bootstrap=False`. "
+                "Either switch to `bootstrap=True` or set `max_sample=None`."
+            )
+        if not self.bootstrap and self.oob_score:
+            raise ValueError("Out of bag estimation only available if bootstrap=True")
+        kept = self._kept_members()
+        X = predict_features(self, X, "csc") if kept else fit_features(self, X)
+        given_weights = check_weights(sample_weight, X.shape[0])
+        y, weights = self._checked_targets(y, X.shape[0], given_weights, kept)
+        self._n_samples, self._sample_weight = len(y), weights
+        self._n_samples_bootstrap = self._draws(len(y), weights) if self.bootstrap else None
+        seeds = self._new_seeds(len(kept))
+        columns = Columns(X, self.is_categorical_, thread_count(self.n_jobs))
+        self.estimator_ = self.estimator
+        self.estimators_ = kept + self._grow(columns, y, weights, seeds)
+        for name in _OUT_OF_BAG:
+            self.__dict__.pop(name, None)
+        if self.oob_score:
+            self._score_out_of_bag(columns.X, y, given_weights)
+        return self
+
+    def _checked_targets(
+        self, y: Data, n_rows: int, weights: Array | None, kept: list[Any]
+    ) -> tuple[Array, Array | None]:
+        y = check_target(self, y, n_rows, numeric=isinstance(self, RegressingModel), multi_output=True)
+        if y.shape[1:] == (1,):
+            message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel() instead."
+            warnings.warn(message, DataConversionWarning, stacklevel=4)
+        before = self._outputs() if kept else None
+        y, weights = self._learn_targets(y, weights)
+        if kept and self._outputs() != before:
+            raise ValueError("With warm_start, y must have the same outputs and classes as in the first fit.")
+        return y, weights
+
+    def _outputs(self) -> list[Any]:
+        """Something for each output, which is equal for two fits whose trees can be averaged."""
+        return [None] * self.n_outputs_
+
+    def _draws(self, n_rows: int, weights: Array | None) -> int:
+        if self.max_samples is None or isinstance(self.max_samples, Integral):
+            return int(self.max_samples or counted_rows(weights, n_rows))
+        total = n_rows if weights is None else weights.sum()
+        if self.max_samples * total > MAX_DRAWS:
+            raise ValueError(
+                f"max_samples={self.max_samples} of a total weight of {total:g} is too many draws."
+            )
+        n_draws = max(1, int(self.max_samples * total))
+        if n_draws < max(10, n_rows ** (1 / 3)):
+            warnings.warn(
+                f"max_samples={self.max_samples} of a total weight of {total:g} results in a low number "
+                f"({n_draws}) of bootstrap samples. Pass an integer instead.",
+                stacklevel=4,
+            )
+        return n_draws
+
+    def _sampler(self) -> Bootstrap | None:
+        if self._n_samples_bootstrap is None:
+            return None
+        return Bootstrap(self._n_samples, self._n_samples_bootstrap, self._sample_weight)
+
+    def _template(self) -> BaseDecisionTree:
+        template = self._member(**{name: getattr(self, name) for name in ("criterion", *GROWTH_RULES)})
+        template._describe_like(self)
+        template.__dict__.update((name, self.__dict__[name]) for name in _SHAPE if name in self.__dict__)
+        return template
+
+    def _grow_member(
+        self, template: Any, grower: Grower, y: Array, prepared: Array, weights: Array | None, seed: int
+    ) -> Any:
+        return template._holding(grower.grow(prepared, weights, seed, prepared=True), seed)
+
+    def _grow(self, columns: Columns, y: Array, weights: Array | None, seeds: list[int]) -> list[Any]:
+        """Each thread grows whole trees, except that a few trees share all threads one after another."""
+        template, sampler, n_threads = self._template(), self._sampler(), thread_count(self.n_jobs)
+        n_outer, n_inner = (n_threads, 1) if 2 * len(seeds) > n_threads + 1 else (1, n_threads)
+        n_rows = counted_rows(weights, len(y))
+        idle = [template._grower(columns, n_rows, n_inner)]
+        prepared, members = idle[0].prepare(y), [None] * len(seeds)
+        rules, class_counts = idle[0].rules, idle[0].n_classes
+        idle += [
+            Grower(columns, rules, class_counts, self.n_outputs_, n_inner)
+            for _ in range(1, min(n_outer, len(seeds)))
+        ]
+
+        def grow(index: int) -> None:
+            self._announce(self.n_estimators - len(seeds) + index)
+            grower, seed = idle.pop(), seeds[index]
+            try:
+                drawn = weights if sampler is None else sampler.counts(seed)
+                members[index] = member = self._grow_member(template, grower, y, prepared, drawn, seed)
+            finally:
+                idle.append(grower)
+            if index == 0:
+                advice = "Lower n_estimators, or limit the trees with min_samples_leaf or max_leaf_nodes."
+                require_memory(member.tree_.nbytes * (len(seeds) - 1), "The forest", advice)
+
+        pool.run(grow, len(seeds), n_outer)
+        return members
+
+    def _score_out_of_bag(self, X: Matrix, y: Array, weights: Array | None) -> None:
+        sampler, n_threads = self._sampler(), thread_count(self.n_jobs)
+        assert sampler is not None
+        sums, n_votes = np.zeros((len(y), self.estimators_[0].tree_.width)), np.zeros((len(y), 1))
+        for member in self.estimators_:
+            unseen = (sampler.counts(member.random_state) == 0)[:, None]
+            values = Walker([member.tree_]).sums(X, n_threads)
+            values *= unseen
+            sums += values
+            n_votes += unseen
+        if not n_votes.all():
+            warnings.warn(
+                "Some inputs do not have OOB scores, because every tree drew them. Their predictions are NaN, "
+                "and oob_score_ leaves them out. Use more trees.",
+                stacklevel=4,
+            )
+        scored = np.flatnonzero(n_votes[:, 0] * (1 if weights is None else weights))
+        truth, predicted = self._publish_out_of_bag(sums / np.where(n_votes > 0, n_votes, np.nan), y)
+        if len(scored) == 0:
+            self.oob_score_ = np.nan
+        elif callable(self.oob_score):
+            self.oob_score_ = self.oob_score(truth[scored], predicted[scored])
+        else:
+            self.oob_score_ = self._default_score(
+                truth[scored], predicted[scored], None if weights is None else weights[scored]
+            )
+
+    def _publish_out_of_bag(self, means: Array, y: Array) -> tuple[Array, Array]:
+        """Sets the out-of-bag predictions. Returns the true and the predicted targets, as a metric takes them."""
+        raise NotImplementedError
+
+    def _default_score(self, truth: Array, predicted: Array, weights: Array | None) -> float:
+        raise NotImplementedError
+
+    @derived
+    def _packed(self) -> tuple[list[Any], Walker]:
+        return list(self.estimators_), Walker([member.tree_ for member in self.estimators_])
+
+    def _walker(self) -> Walker:
+        members, walker = self._packed
+        if members != list(self.estimators_):  # the list was edited in place
+            self.estimators_ = self.estimators_
+            walker = self._packed[1]
+        return walker
+
+    def _mean_values(self, X: Matrix) -> Array:
+        walker = self._walker()
+        sums = walker.sums(X, thread_count(self.n_jobs))
+        sums /= float(walker.n_trees)
+        return sums
+
+    def apply(self, X: Data) -> Array:
+        """The leaf that each row reaches in each tree: (n_samples, n_estimators)."""
+        X = predict_features(self, X)
+        return self._walker().leaves(X, thread_count(self.n_jobs))
+
+    def decision_path(self, X: Data) -> tuple[Matrix, Array]:
+        """A sparse matrix of the nodes that each row passes, and the column at which each tree starts."""
+        leaves, trees = self.apply(X), [member.tree_ for member in self.estimators_]
+        paths = [tree.paths_to(leaves[:, t]) for t, tree in enumerate(trees)]
+        return hstack(paths, format="csr"), np.cumsum([0] + [tree.node_count for tree in trees])
+
+    @property
+    def feature_importances_(self) -> Array:
+        """Each feature's share of the decrease of impurity, averaged over the trees."""
+        check_is_fitted(self)
+        totals = np.sum([member.feature_importances_ for member in self.estimators_], axis=0)
+        return totals / totals.sum() if totals.any() else totals
+
+    @property
+    def estimators_samples_(self) -> list[Array]:
+        """The rows that each tree drew, with repeats."""
+        check_is_fitted(self)
+        sampler = self._sampler()
+        if sampler is None:
+            return [np.arange(self._n_samples, dtype=np.int32) for _ in self.estimators_]
+        return [sampler.rows(member.random_state) for member in self.estimators_]
