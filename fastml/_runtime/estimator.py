@@ -18,6 +18,10 @@ class Estimator(BaseEstimator):
     _rules: ClassVar[dict[str, Rule]] = {}
     n_features_in_: int
 
+    def _store(self, arguments: dict[str, Any]) -> None:
+        """Keeps a constructor's arguments, given as its `locals()`."""
+        self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
+
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
         if "_derived" in self.__dict__:

@@ -65,12 +65,13 @@ def check_matrix(
     estimator: Any = None,
     sparse: SparseFormat = False,
     allow_nan: bool = False,
+    allow_infinity: bool = False,
     narrow: bool = False,
 ) -> Matrix:
     """X as a checked matrix.
 
     float32 stays float32, and other types become float64. With `narrow`, types that float32 holds
-    exactly (booleans, and 8- and 16-bit numbers) become float32 instead.
+    exactly (booleans, and 8- and 16-bit numbers) become float32 instead. `allow_infinity` needs `allow_nan`.
     """
     if type(X) is np.memmap:
         X = np.asarray(X)
@@ -97,7 +98,7 @@ def check_matrix(
         X = copy_rows(X, np.float32 if single else np.float64)
     elif not (X.flags.c_contiguous and X.flags.aligned):
         X = copy_rows(X)
-    if not math.isfinite(largest_magnitude(X)):
+    if not (allow_nan and allow_infinity) and not math.isfinite(largest_magnitude(X)):
         values = X if isinstance(X, np.ndarray) else X.data
         if not allow_nan or np.isinf(values).any():
             owner = None if estimator is None else type(estimator).__name__

@@ -74,9 +74,17 @@ def _directions(model: Any) -> Array | None:
     """`monotonic_cst`, checked."""
     if model.monotonic_cst is None:
         return None
-    directions = np.asarray(model.monotonic_cst)
     if model.n_outputs_ > 1:
         raise ValueError("Monotonicity constraints are not supported with multiple outputs.")
+    if max(model._class_counts(), default=0) > 2:
+        raise ValueError("Monotonicity constraints are not supported with multiclass classification")
+    directions = checked_directions(model.monotonic_cst, model)
+    return directions if directions.any() else None
+
+
+def checked_directions(constraints: Any, model: Any) -> Array:
+    """-1, 0 or 1 for each of the model's features."""
+    directions = np.asarray(constraints)
     if directions.shape != (model.n_features_in_,):
         shape = len(directions) if directions.ndim == 1 else directions.shape
         raise ValueError(
@@ -86,11 +94,9 @@ def _directions(model: Any) -> Array | None:
         raise ValueError(
             f"monotonic_cst must be None or an array-like of -1, 0 or 1, but got {np.unique(directions)}"
         )
-    if max(model._class_counts(), default=0) > 2:
-        raise ValueError("Monotonicity constraints are not supported with multiclass classification")
     if model.is_categorical_ is not None and directions[model.is_categorical_].any():
         raise ValueError("monotonic_cst must be 0 for a categorical feature, which has no order.")
-    return directions.astype(np.int8) if directions.any() else None
+    return directions.astype(np.int8)
 
 
 def growth_rules(model: Any, n_rows: int) -> Rules:
@@ -123,10 +129,6 @@ class TreeModel(MultiOutputMixin, Estimator):
     n_outputs_: int
     is_categorical_: Array | None
     categories_: list[Array | None] | None
-
-    def _store(self, arguments: dict[str, Any]) -> None:
-        """Keeps a constructor's arguments, given as its `locals()`."""
-        self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
 
     def _class_counts(self) -> tuple[int, ...]:
         return ()

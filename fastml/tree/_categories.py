@@ -105,14 +105,14 @@ def _sorted_categories(values: list[Any], j: int) -> Array:
     return np.fromiter(present, object)
 
 
-def _encode(estimator: Any, X: Data, mask: Array, categories: list[Any]) -> Array:
+def _encode(estimator: Any, X: Data, mask: Array, categories: list[Any], **options: Any) -> Array:
     """X as float64 with codes. Entries of `categories` that are None are learned."""
     if X.shape[0] == 0:
         raise ValueError(f"Found array with 0 sample(s) (shape={X.shape}) while a minimum of 1 is required.")
     encoded = np.empty(X.shape)
     if numeric := np.flatnonzero(~mask).tolist():
         rest = X.iloc[:, numeric] if hasattr(X, "iloc") else X[:, numeric]
-        encoded[:, numeric] = check_matrix(rest, estimator=estimator, allow_nan=True)
+        encoded[:, numeric] = check_matrix(rest, estimator=estimator, allow_nan=True, **options)
     for j in np.flatnonzero(mask).tolist():
         values, positions = _factorise(X, j)
         if categories[j] is None:
@@ -122,7 +122,7 @@ def _encode(estimator: Any, X: Data, mask: Array, categories: list[Any]) -> Arra
     return encoded
 
 
-def fit_features(estimator: Any, X: Data, sparse: SparseFormat = "csc") -> Matrix:
+def fit_features(estimator: Any, X: Data, sparse: SparseFormat = "csc", **options: Any) -> Matrix:
     """The checked X of `fit`, with NaN allowed where it is dense.
 
     Sets `is_categorical_` (a mask) and `categories_` (by column: the sorted values, or None for a numeric
@@ -137,19 +137,19 @@ def fit_features(estimator: Any, X: Data, sparse: SparseFormat = "csc") -> Matri
         mask = _mask(chosen, X)
     if mask is None or not mask.any():
         estimator.is_categorical_ = estimator.categories_ = None
-        return fit_input(estimator, X, sparse=sparse, allow_nan=not issparse(X), narrow=True)
+        return fit_input(estimator, X, sparse=sparse, allow_nan=not issparse(X), narrow=True, **options)
     validate_data(estimator, X, skip_check_array=True)
     estimator.is_categorical_, estimator.categories_ = mask, [None] * len(mask)
-    return _encode(estimator, X, mask, estimator.categories_)
+    return _encode(estimator, X, mask, estimator.categories_, **options)
 
 
-def predict_features(estimator: Any, X: Data, sparse: SparseFormat = "csr") -> Matrix:
+def predict_features(estimator: Any, X: Data, sparse: SparseFormat = "csr", **options: Any) -> Matrix:
     """The checked X of a fitted estimator. A category that `fit` did not see becomes NaN."""
     mask = estimator.__dict__.get("is_categorical_")
     if mask is None:
         dense = type(X) is np.ndarray or not issparse(X)
-        return predict_input(estimator, X, sparse=sparse, allow_nan=dense, narrow=True)
+        return predict_input(estimator, X, sparse=sparse, allow_nan=dense, narrow=True, **options)
     check_is_fitted(estimator)
     X = _as_table(X)
     validate_data(estimator, X, reset=False, skip_check_array=True)
-    return _encode(estimator, X, mask, list(estimator.categories_))
+    return _encode(estimator, X, mask, list(estimator.categories_), **options)
