@@ -130,15 +130,17 @@ OP vf vf_fma(vf a, vf b, vf c) { return a * b + c; }
 OP vd vd_fma(vd a, vd b, vd c) { return a * b + c; }
 #endif
 
-/* bits: one bit per lane of a mask.   load_floats: D_LANES floats, widened.   sum: across the lanes. */
+/* bits: one bit per lane of a mask.   load_floats, load_ints: D_LANES of them, as doubles.   sum: across the lanes. */
 #if VECTOR_BYTES == 64
 OP unsigned vi_bits(vi m) { return _mm512_movepi32_mask((x86_int)m); }
 OP unsigned vl_bits(vl m) { return _mm512_movepi64_mask((x86_int)m); }
 OP vd vd_load_floats(const float *p) { return _mm512_cvtps_pd(_mm256_loadu_ps(p)); }
+OP vd vd_load_ints(const int32_t *p) { return _mm512_cvtepi32_pd(_mm256_loadu_si256((const void *)p)); }
 #elif VECTOR_BYTES == 32
 OP unsigned vi_bits(vi m) { return _mm256_movemask_ps((vf)m); }
 OP unsigned vl_bits(vl m) { return _mm256_movemask_pd((vd)m); }
 OP vd vd_load_floats(const float *p) { return _mm256_cvtps_pd(_mm_loadu_ps(p)); }
+OP vd vd_load_ints(const int32_t *p) { return _mm256_cvtepi32_pd(_mm_loadu_si128((const void *)p)); }
 #else
 #ifdef X86
 OP unsigned vi_bits(vi m) { return _mm_movemask_ps((vf)m); }
@@ -148,6 +150,7 @@ OP unsigned vi_bits(vi m) { return (m[0] & 1) | (m[1] & 2) | (m[2] & 4) | (m[3] 
 OP unsigned vl_bits(vl m) { return (m[0] & 1) | (m[1] & 2); }
 #endif
 OP vd vd_load_floats(const float *p) { return (vd){p[0], p[1]}; }
+OP vd vd_load_ints(const int32_t *p) { return (vd){p[0], p[1]}; }
 #endif
 
 #define SUM_OP(V, T, TOTAL)                                                                  \

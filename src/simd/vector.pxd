@@ -54,6 +54,7 @@ cdef extern from "vector.h" nogil:
     double vd_sum(vd v)
     vl vd_as_vl(vd v)
     vd vd_load_floats(const float* p)
+    vd vd_load_ints(const int32_t* p)
     void vd_store_floats(float* p, vd v)
 
     vi vi_load(const int32_t* p)
