@@ -7,6 +7,8 @@ PARAMETERS = {
     # Support vector machines
     "*SV[CR]": {"tol": 1e-9},
     "OneClassSVM": {"tol": 1e-9},
+    "NuSVC": {"nu": 0.3},
+    "SVCCV": {"tol": 1e-9, "Cs": [0.5, 2], "gammas": 2},
     # Trees and forests
     "IsolationForest": {"n_estimators": 20},
     # Boosting and ferns
@@ -20,6 +22,7 @@ EXPECTED_FAILURES = {
     # Neighbours and clustering
     "*KMeans": {"check_sample_weight_equivalence_*": RANDOMISED},
     # Support vector machines
+    "NuSVC": {"check_class_weight_classifiers": "With class weights this unequal, no useful nu is feasible."},
     "LinearSV[CR]": {
         "test_origin_does_not_matter": "The objective penalises the intercept.",
         "test_units_do_not_matter": "The objective penalises the coefficients in the data's units.",

@@ -1,0 +1,47 @@
+# Elementary functions of vectors, good to about one unit in the last place.
+#
+# Adding 1.5 * 2^(mantissa bits) rounds a number to an integer and leaves that integer in the low bits,
+# from where a shift moves it into the exponent.
+
+from simd.vector cimport (
+    vd, vd_as_vl, vd_fma, vd_lt, vd_select, vd_splat, vf, vf_as_vi, vf_fma, vf_max, vf_splat, vi_as_vf,
+    vi_splat, vl_as_vd, vl_splat,
+)
+
+
+cdef inline vf vf_exp2(vf x) noexcept nogil:
+    """2^x for x <= 126. It never falls below 2^-100, which keeps later products clear of subnormals."""
+    x = vf_max(vf_splat(-100), x)
+    cdef vf rounded = x + vf_splat(12582912)
+    cdef vf f = x - (rounded - vf_splat(12582912))
+    cdef vf p = vf_fma(vf_splat(1.5461448e-4), f, vf_splat(1.3390867e-3))  # a Chebyshev fit on |f| <= 1/2
+    p = vf_fma(p, f, vf_splat(9.618057e-3))
+    p = vf_fma(p, f, vf_splat(5.550357e-2))
+    p = vf_fma(p, f, vf_splat(0.24022651))
+    p = vf_fma(p, f, vf_splat(0.69314718))
+    p = vf_fma(p, f, vf_splat(1))
+    return vi_as_vf(vf_as_vi(p) + (vf_as_vi(rounded) << vi_splat(23)))
+
+
+cdef inline vd vd_exp(vd x) noexcept nogil:
+    """e^x for x <= 709, and 0 below -700."""
+    cdef vd rounded = vd_fma(x, vd_splat(1.4426950408889634), vd_splat(6755399441055744.0))
+    cdef vd n = rounded - vd_splat(6755399441055744.0)
+    cdef vd r = vd_fma(n, vd_splat(-1.9082149292705877e-10), vd_fma(n, vd_splat(-0.6931471803691238), x))
+    cdef vd square = r * r
+    # Taylor's series from r^2 / 2! on, with its even and odd terms in separate chains.
+    cdef vd even = vd_fma(vd_splat(1.0 / 479001600), square, vd_splat(1.0 / 3628800))
+    cdef vd odd = vd_fma(vd_splat(1.0 / 6227020800.0), square, vd_splat(1.0 / 39916800))
+    even, odd = vd_fma(even, square, vd_splat(1.0 / 40320)), vd_fma(odd, square, vd_splat(1.0 / 362880))
+    even, odd = vd_fma(even, square, vd_splat(1.0 / 720)), vd_fma(odd, square, vd_splat(1.0 / 5040))
+    even, odd = vd_fma(even, square, vd_splat(1.0 / 24)), vd_fma(odd, square, vd_splat(1.0 / 120))
+    even, odd = vd_fma(even, square, vd_splat(1.0 / 2)), vd_fma(odd, square, vd_splat(1.0 / 6))
+    cdef vd p = vd_splat(1) + vd_fma(vd_fma(odd, r, even), square, r)
+    p = vl_as_vd(vd_as_vl(p) + (vd_as_vl(rounded) << vl_splat(52)))
+    return vd_select(vd_lt(x, vd_splat(-700)), vd_splat(0), p)
+
+
+cdef inline vd vd_logistic(vd x) noexcept nogil:
+    """1 / (1 + e^-x), for any x."""
+    cdef vd clipped = vd_select(vd_lt(x, vd_splat(-700)), vd_splat(-700), x)
+    return vd_splat(1) / (vd_splat(1) + vd_exp(-clipped))
