@@ -118,7 +118,7 @@ cdef inline void rate_poisson(const Summary* node, const double* table, Py_ssize
 
 
 cdef inline bint two_classes(const Search* s) noexcept nogil:
-    return s.problem.n_classes and s.node.n_sums == 2
+    return s.problem.n_classes and s.node.two_sums
 
 
 cdef inline void rate(Search* s, double* table, Py_ssize_t n_cuts, double* gains) noexcept nogil:

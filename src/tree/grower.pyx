@@ -93,6 +93,7 @@ cdef int split_node(Growth* g, Search* s, Branch* branch, int n_threads) except 
             or node.weight < 2 * rules.min_leaf_weight):
         return 0
     find_split(s, n_threads)
+    branch.task.constant = s.node.task.constant
     if s.best.score == -INFINITY:
         return 0
     if rules.min_decrease > 0 or rules.max_leaves:
@@ -240,7 +241,7 @@ cdef Py_ssize_t collect_rows(Problem* p) noexcept nogil:
     cdef const double* weights = p.row_weights
     if weights == NULL:
         for row in range(n_rows):
-            rows[row], p.weights[row] = row, 1
+            rows[row] = row
         n = n_rows
     else:
         for row in range(n_rows):
@@ -274,12 +275,7 @@ cdef class Grower:
         p.monotonic = &monotonic[0] if monotonic is not None else NULL
         cdef Py_ssize_t k, n = p.data.n_rows, stride = (max(n_classes, 2 * n_outputs) + 2) * D_LANES
         p.table_size = max((PAIRS_ROWS + 2) * stride, min(<Py_ssize_t>TABLE_DOUBLES, (MAX_BINS + 2) * stride))
-        p.rows, p.weights = <int32_t*>self.reserve(4 * n + 4), <double*>self.reserve(8 * n)
-        p.channels = <int32_t*>self.reserve(4 * n * n_outputs)
-        if not n_classes:
-            p.amounts = <double*>self.reserve(8 * n * n_outputs)
-        if rules.criterion == ABSOLUTE_ERROR:
-            p.sorted_targets = <double*>self.reserve(8 * n * n_outputs)
+        p.rows = <int32_t*>self.reserve(4 * n + 4)
         if p.data.sparse:
             p.positions = <int32_t*>self.reserve(4 * n)
         max_nodes += NODE_BATCH * (n_threads + 1)
@@ -300,9 +296,12 @@ cdef class Grower:
 
     cdef int equip(self, Search* s, Py_ssize_t stride) except -1:
         cdef Problem* p = &self.growth.problem
-        cdef Py_ssize_t k, n = p.data.n_rows, d = p.data.n_features, column = (MAX_BINS + 2) * D_LANES
+        cdef Py_ssize_t n = p.data.n_rows, d = p.data.n_features, column = (MAX_BINS + 2) * D_LANES
+        cdef Py_ssize_t n_gathered = 2 if p.n_classes else 1 + p.n_outputs * (1 + (p.rules.criterion == ABSOLUTE_ERROR))
         s.problem = p
-        s.keys = <int32_t*>self.reserve(4 * (D_LANES * n + 8), True)
+        s.gathered = <double*>self.reserve(8 * (n + D_LANES) * n_gathered)
+        s.channels = <int32_t*>self.reserve(4 * (n + D_LANES) * p.n_outputs)
+        s.keys = <int32_t*>self.reserve(4 * (D_LANES * n + 64), True)
         s.items = <uint64_t*>self.reserve(16 * (n + 1))
         s.spare = s.items + n + 1
         s.table = <double*>self.reserve(8 * (p.table_size + 3 * column))
@@ -342,7 +341,7 @@ cdef class Grower:
         with nogil:
             n = collect_rows(p)
             if n:
-                g.open[0].task = Task(random_bits(seed, 0), -INFINITY, INFINITY, 0, 0, n, 0)
+                g.open[0].task = Task(random_bits(seed, 0), 0, -INFINITY, INFINITY, 0, 0, n, 0)
                 if p.rules.max_leaves:
                     grow_best_first(g)
                 else:

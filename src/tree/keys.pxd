@@ -13,7 +13,7 @@ from tree.state cimport MAX_CATEGORIES, Categories, Lane, Problem, Search
 
 cdef enum:
     ROW_ORDER_SHARE = 32  # a node with under 1/32 of the rows reads the copy that is in row order
-    VECTOR_RANGE_ROWS = 64  # from here on, a second loop that is vectorised finds the range sooner
+    VECTOR_RANGE_ROWS = 48  # from here on, a second loop that is vectorised finds the range sooner
 
 cdef enum:  # variants; one from BY_MEAN on is an order by the mean of channel or output `variant - BY_MEAN`
     BY_RANK = 0
@@ -33,15 +33,22 @@ cdef inline void find_range(const int32_t* keys, Py_ssize_t n, Lane* lane) noexc
 cdef inline void gather(const rank_t* ranks, Py_ssize_t step, const int32_t* rows, Py_ssize_t n, int32_t* keys,
                         Lane* lane) noexcept nogil:
     cdef int32_t key, low = 0x7FFFFFFF, high = 0
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, j
     if n < VECTOR_RANGE_ROWS:
         for i in range(n):
             key = ranks[rows[i] * step]
             keys[i], low, high = key, min(low, key), max(high, key)
         lane.low, lane.high = low, high
     else:
-        for i in range(n):
-            keys[i] = ranks[rows[i] * step]
+        if rows[n - 1] == n - 1 and step == 1:  # every row, as at the root of a boosted tree
+            for i in range(n):
+                keys[i] = ranks[i]
+        else:
+            for i in range(n // 4):
+                for j in range(4):
+                    keys[4 * i + j] = ranks[rows[4 * i + j] * step]
+            for i in range(n - 3, n):
+                keys[i] = ranks[rows[i] * step]
         find_range(keys, n, lane)
 
 
@@ -65,7 +72,7 @@ cdef inline Py_ssize_t stored_items(const Search* s, Py_ssize_t feature, int32_t
 
 cdef inline void load_ranks(const Search* s, Lane* lane, int32_t* keys) noexcept nogil:
     cdef const RankedData* data = s.problem.data
-    cdef const int32_t* rows = s.problem.rows + s.node.task.start
+    cdef const int32_t* rows = s.node.rows
     cdef const char* ranks = <char*>data.columns[lane.feature].ranks
     cdef Py_ssize_t i, n_items, n = s.node.n, step = 1
     cdef int width = data.columns[lane.feature].width
@@ -94,7 +101,7 @@ cdef inline void tally_categories(Search* s, const int32_t* ranks, Py_ssize_t te
     cdef Problem* p = s.problem
     cdef Categories* found = s.categories
     cdef Py_ssize_t i, output, offset, n_present = 0
-    cdef const double* weights = p.weights + s.node.task.start
+    cdef const double* weights = s.node.weights
     for i in range(found.n_present):
         found.keys[found.present[i]] = -1
     for i in range(s.node.n):
@@ -108,13 +115,13 @@ cdef inline void tally_categories(Search* s, const int32_t* ranks, Py_ssize_t te
     for i in range(n_present):
         found.present[i] = s.items[i]
     for output in range(p.n_outputs if term >= 0 else 0):
-        offset = output * p.data.n_rows + s.node.task.start
+        offset = output * s.node.span
         if p.n_classes:
             for i in range(s.node.n):
-                found.sums[ranks[i]] += weights[i] * (p.channels[offset + i] == (term + 1) * D_LANES)
+                found.sums[ranks[i]] += weights[i] * (s.node.channels[offset + i] == (term + 1) * D_LANES)
         elif output == term:
             for i in range(s.node.n):
-                found.sums[ranks[i]] += p.amounts[offset + i]
+                found.sums[ranks[i]] += s.node.amounts[offset + i]
 
 
 cdef inline void order_categories(Search* s, const Lane* lane) noexcept nogil:

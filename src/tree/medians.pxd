@@ -33,26 +33,26 @@ cdef inline Py_ssize_t descend(const double* sums, Py_ssize_t n, double wanted, 
 cdef inline void sweep(Search* s, Py_ssize_t output, bint backward, Cut* cuts) noexcept nogil:
     """Adds one side's loss to each cut between distinct keys."""
     cdef Problem* p = s.problem
-    cdef Py_ssize_t step, i, k, at, n = s.node.n, offset = output * p.data.n_rows + s.node.task.start
+    cdef Py_ssize_t step, i, k, at, n = s.node.n, offset = output * s.node.span
     cdef double* sums = s.medians
     cdef double weight = 0, amount = 0, median
     cdef double below[2]
     memset(sums, 0, 2 * (n + 1) * sizeof(double))
     for step in range(n - 1):
         i = <uint32_t>s.items[n - 1 - step if backward else step]
-        weight, amount = weight + p.weights[s.node.task.start + i], amount + p.amounts[offset + i]
-        at = p.channels[offset + i] + 1
+        weight, amount = weight + s.node.weights[i], amount + s.node.amounts[offset + i]
+        at = s.node.channels[offset + i] + 1
         while at <= n:
-            sums[2 * at] += p.weights[s.node.task.start + i]
-            sums[2 * at + 1] += p.amounts[offset + i]
+            sums[2 * at] += s.node.weights[i]
+            sums[2 * at + 1] += s.node.amounts[offset + i]
             at += at & -at
         k = n - 2 - step if backward else step
         if s.items[k] >> 32 == s.items[k + 1] >> 32:
             continue
-        median = p.sorted_targets[offset + descend(sums, n, weight / 2 * (1 - 1e-13), below)]
+        median = s.node.sorted_targets[offset + descend(sums, n, weight / 2 * (1 - 1e-13), below)]
         cuts[k].loss += (amount - 2 * below[1]) - median * (weight - 2 * below[0])
         if p.monotonic != NULL:  # the very value that the child would predict
-            median = (median + p.sorted_targets[offset + descend(sums, n, weight / 2 * (1 + 1e-13), below)]) / 2
+            median = (median + s.node.sorted_targets[offset + descend(sums, n, weight / 2 * (1 + 1e-13), below)]) / 2
         cuts[k].medians[backward] = median
         cuts[k].left_weight = s.node.totals[0] - weight if backward else weight
 

@@ -42,7 +42,7 @@ cdef void write_split(const Growth* g, Py_ssize_t at, Output* out) noexcept nogi
 
 cdef void write_classes(Growth* g, const Node* node, Output* out) noexcept nogil:
     """One entry for each class that is present, with its share of the weight."""
-    cdef Task task = Task(0, 0, 0, 0, node.start, node.end, 0)
+    cdef Task task = Task(0, 0, 0, 0, 0, node.start, node.end, 0)
     cdef Problem* p = &g.problem
     cdef double unused
     cdef Py_ssize_t c

@@ -8,7 +8,10 @@ from libc.math cimport INFINITY, sqrt
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memset
 
-from simd.vector cimport D_LANES, lowest_bit, vd, vd_fma, vd_le, vd_load, vd_select, vd_splat, vd_store
+from simd.vector cimport (
+    D_LANES, F_LANES, lowest_bit, vd, vd_fma, vd_le, vd_load, vd_load_ints, vd_select, vd_splat, vd_store, vd_sum, vi,
+    vi_bits, vi_le, vi_load, vi_splat, vl,
+)
 from tree.bounds cimport open_bins
 from tree.criteria cimport consider
 from tree.keys cimport stored_items
@@ -55,23 +58,22 @@ cdef inline void pair_row(const double* keys, Py_ssize_t n, Py_ssize_t i, double
 
 cdef inline void scan_pairs(Search* s) noexcept nogil:
     cdef Problem* p = s.problem
-    cdef Py_ssize_t i, lane, output, n = s.node.n, stride = s.node.stride, start = s.node.task.start
-    cdef const double* weights = p.weights + start
+    cdef Py_ssize_t i, at, lane, output, n = s.node.n, stride = s.node.stride
+    cdef const double* weights = s.node.weights
     cdef const int32_t* keys = s.keys
     cdef double* cuts = s.cuts
     cdef double* table = s.table
-    cdef double first[PAIRS_ROWS]
-    cdef double second[PAIRS_ROWS]
+    cdef double amount
+    cdef double first[PAIRS_ROWS + MAX_LANES]
     for i in range(n):
         for lane in range(D_LANES):
             cuts[i * D_LANES + lane] = keys[lane * n + i]
-    if p.n_outputs == 1 and s.node.n_sums == 2 and p.n_classes:
-        for i in range(n):
-            second[i] = weights[i] * (p.channels[start + i] // D_LANES - 1)
-            first[i] = weights[i] - second[i]
-        pair_two_sums(cuts, n, first, second, table + D_LANES, stride)
-    elif p.n_outputs == 1 and not p.n_classes:
-        pair_two_sums(cuts, n, weights, p.amounts + start, table, stride)
+    if s.node.two_sums and p.n_classes:
+        for i in range(s.node.n_vectors):
+            vd_store(first + i * D_LANES, vd_load(weights + i * D_LANES) - vd_load(s.node.amounts + i * D_LANES))
+        pair_two_sums(cuts, n, first, s.node.amounts, table + D_LANES, stride)
+    elif s.node.two_sums:
+        pair_two_sums(cuts, n, weights, s.node.amounts, table, stride)
         for i in range(n):
             vd_store(table + i * stride + 2 * D_LANES, vd_splat(0))
     else:
@@ -80,8 +82,9 @@ cdef inline void scan_pairs(Search* s) noexcept nogil:
             if not p.n_classes:
                 pair_row(cuts, n, i, weights[i], table, stride)
             for output in range(p.n_outputs):
-                lane = output * p.data.n_rows + start + i
-                pair_row(cuts, n, i, weights[i] if p.n_classes else p.amounts[lane], table + p.channels[lane], stride)
+                at = output * s.node.span + i
+                amount = weights[i] if p.n_classes else s.node.amounts[at]
+                pair_row(cuts, n, i, amount, table + s.node.channels[at], stride)
     if p.rules.min_leaf > 1:
         for i in range(n):
             vd_store(table + (i + 1) * stride - D_LANES, vd_splat(0))
@@ -119,19 +122,19 @@ cdef inline void count_into_bins(Search* s, const int32_t* offsets, const int* s
     cdef const int32_t* keys
     memset(s.table, 0, n_bins * stride * sizeof(double))
     for chunk in range((n + CHUNK - 1) // CHUNK):
-        size, at = min(<Py_ssize_t>CHUNK, n - chunk * CHUNK), s.node.task.start + chunk * CHUNK
+        size, at = min(<Py_ssize_t>CHUNK, n - chunk * CHUNK), chunk * CHUNK
         for lane in range(s.n_lanes):
             keys, offset, shift = s.keys + lane * n + chunk * CHUNK, offsets[lane], shifts[lane]
             for i in range((size + 7) // 8 * 8):  # whole vectors: the keys are padded
                 cells[lane * CHUNK + i] = ((<uint32_t>keys[i] - offset) >> shift) * stride + lane
         if not p.n_classes:
-            add_to_cells(s.table, cells, size, s.n_lanes, NULL, p.weights + at)
+            add_to_cells(s.table, cells, size, s.n_lanes, NULL, s.node.weights + at)
         if p.rules.min_leaf > 1:
             add_to_cells(s.table + stride - D_LANES, cells, size, s.n_lanes, NULL, NULL)
         for output in range(p.n_outputs):
-            i = output * p.data.n_rows + at
-            add_to_cells(s.table, cells, size, s.n_lanes, p.channels + i,
-                         p.weights + at if p.n_classes else p.amounts + i)
+            i = output * s.node.span + at
+            add_to_cells(s.table, cells, size, s.n_lanes, s.node.channels + i,
+                         s.node.weights + at if p.n_classes else s.node.amounts + i)
 
 
 cdef inline void cumulate(double* table, Py_ssize_t n_bins, Py_ssize_t stride) noexcept nogil:
@@ -176,25 +179,61 @@ cdef inline void add_fine_cut(Search* s, const Lane* lane, int32_t cut, bint wan
 
 cdef inline void move_left(Search* s, uint32_t position, double sign) noexcept nogil:
     cdef Problem* p = s.problem
-    cdef Py_ssize_t output, at = s.node.task.start + position
-    cdef double weight = sign * p.weights[at]
+    cdef Py_ssize_t output, at = position
+    cdef double weight = sign * s.node.weights[at]
     s.running[0] += weight
     s.running[s.node.n_sums + 1] += sign
     for output in range(p.n_outputs):
-        s.running[<size_t>p.channels[at] // D_LANES] += weight if p.n_classes else sign * p.amounts[at]
-        at += p.data.n_rows
+        s.running[<size_t>s.node.channels[at] // D_LANES] += weight if p.n_classes else sign * s.node.amounts[at]
+        at += s.node.span
 
 
-cdef inline void refine(Search* s, int index, int32_t offset, int shift) noexcept nogil:
-    """Tries every cut inside one lane's open bins."""
+cdef inline void cover_open_bins(const Search* s, int index, Py_ssize_t n_bins, int32_t* ends) noexcept nogil:
+    """Two ranges of bins, ends[0 .. 1] and ends[2 .. 3], that leave out the widest gap between open ones."""
+    cdef int32_t k, first = 1, last = n_bins - 1, previous
+    while not s.open_lanes[first] >> index & 1:
+        first += 1
+    while not s.open_lanes[last] >> index & 1:
+        last -= 1
+    ends[0], ends[1], ends[2], ends[3], previous = first, first, first, last, first
+    for k in range(first + 1, last + 1):
+        if s.open_lanes[k] >> index & 1:
+            if k - previous > ends[2] - ends[1]:
+                ends[1], ends[2] = previous, k
+            previous = k
+
+
+cdef inline Py_ssize_t rows_of_open_bins(Search* s, int index, Py_ssize_t n_bins, int32_t offset,
+                                         int shift) noexcept nogil:
+    """Puts key << 32 | position into s.items. Vector comparisons rule out most rows, 64 at a time."""
     cdef const int32_t* keys = s.keys + index * s.node.n
-    cdef const uint8_t* open_lanes = s.open_lanes
+    cdef int32_t ends[4]
+    cdef Py_ssize_t block, k, i, n = s.node.n, n_items = 0
+    cdef uint64_t near
+    cdef vi bins
+    cover_open_bins(s, index, n_bins, ends)
+    cdef vi low = vi_splat(ends[0]), gap_low = vi_splat(ends[1]), gap_high = vi_splat(ends[2]), high = vi_splat(ends[3])
+    for block in range((n + 63) // 64):
+        near = 0
+        for k in range(64 // F_LANES):
+            bins = (vi_load(keys + 64 * block + k * F_LANES) - vi_splat(offset)) >> vi_splat(shift)
+            near |= <uint64_t>vi_bits(
+                vi_le(low, bins) & vi_le(bins, high) & (vi_le(bins, gap_low) | vi_le(gap_high, bins))
+            ) << (k * F_LANES)
+        near &= ~<uint64_t>0 >> max(0, 64 * block + 64 - n)
+        while near:
+            i = 64 * block + lowest_bit(near)
+            near &= near - 1
+            s.items[n_items] = <uint64_t>keys[i] << 32 | i
+            n_items += s.open_lanes[(keys[i] - offset) >> shift] >> index & 1
+    return n_items
+
+
+cdef inline void refine(Search* s, int index, Py_ssize_t n_bins, int32_t offset, int shift) noexcept nogil:
+    """Tries every cut inside one lane's open bins."""
     cdef uint64_t* items = s.items
-    cdef Py_ssize_t i, c, n_items = 0
+    cdef Py_ssize_t i, c, n_items = rows_of_open_bins(s, index, n_bins, offset, shift)
     cdef int32_t key, following, bin_, current = 0
-    for i in range(s.node.n):
-        items[n_items] = <uint64_t>keys[i] << 32 | i
-        n_items += open_lanes[(keys[i] - offset) >> shift] >> index & 1
     sort_items(items, s.spare, n_items, 32)
     for i in range(n_items - 1):
         key, following = items[i] >> 32, items[i + 1] >> 32
@@ -235,8 +274,23 @@ cdef inline void scan_histogram(Search* s) noexcept nogil:
         inexact &= open_bins(s, n_bins)
     while inexact:
         k = lowest_bit(inexact)
-        refine(s, k, offsets[k], shifts[k])
+        refine(s, k, n_bins, offsets[k], shifts[k])
         inexact &= inexact - 1
+
+
+cdef inline void sum_up_to_cut(Search* s, int index) noexcept nogil:
+    """One lane's column of a one-row table, for a node with two sums."""
+    cdef const int32_t* keys = s.keys + index * s.node.n
+    cdef vd cut = vd_splat(s.lanes[index].cut), zero = vd_splat(0), weight = zero, amount = zero
+    cdef vl left
+    cdef Py_ssize_t k
+    for k in range(s.node.n_vectors):
+        left = vd_le(vd_load_ints(keys + k * D_LANES), cut)
+        weight = weight + vd_select(left, vd_load(s.node.weights + k * D_LANES), zero)
+        amount = amount + vd_select(left, vd_load(s.node.amounts + k * D_LANES), zero)
+    s.table[index] = vd_sum(weight)
+    s.table[D_LANES + index] = vd_sum(weight - amount if s.problem.n_classes else amount)
+    s.table[2 * D_LANES + index] = vd_sum(amount) if s.problem.n_classes else 0
 
 
 cdef inline void scan_given_cuts(Search* s) noexcept nogil:
@@ -246,7 +300,11 @@ cdef inline void scan_given_cuts(Search* s) noexcept nogil:
     cdef int k
     for k in range(D_LANES):
         offsets[k], shifts[k], s.cuts[k] = s.lanes[k].cut + 1 - (1 << CUT_SHIFT), CUT_SHIFT, s.lanes[k].cut
-    count_into_bins(s, offsets, shifts, 2)
+    if s.node.two_sums and s.problem.rules.min_leaf == 1:
+        for k in range(s.n_lanes):
+            sum_up_to_cut(s, k)
+    else:
+        count_into_bins(s, offsets, shifts, 2)
     consider(s, s.table, s.cuts, 1, s.lanes, 1)
 
 

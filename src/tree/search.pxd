@@ -15,7 +15,7 @@ from tree.state cimport ABSOLUTE_ERROR, Lane, Problem, Search
 
 cdef enum:
     SUBSET_CATEGORIES = 6  # where no one order is sure to hold the best subset, so many are tried in full
-    LOOKUP_ROWS = 48  # up to here, reading each row's level beats a binary search of the levels
+    LOOKUP_ROWS = 24  # up to here, reading each row's level beats a binary search of the levels
     CHECKPOINT_WORK = 1 << 18  # rows times channels between two looks for Ctrl-C
 
 cdef struct SharedDraws:
@@ -67,7 +67,7 @@ cdef inline int add_categorical(Search* s, Py_ssize_t draw, int32_t feature) exc
     """The order by mean holds the best subset for two classes or one target (Fisher 1958; Breiman 1984)."""
     cdef Problem* p = s.problem
     cdef int k, n_orders = s.node.n_sums if p.n_classes else p.n_outputs
-    if p.n_outputs == 1 and s.node.n_sums == 2 and p.rules.criterion != ABSOLUTE_ERROR:
+    if s.node.two_sums and p.rules.criterion != ABSOLUTE_ERROR:
         return add_variant(s, draw, feature, BY_MEAN, 0)
     tally_categories(s, s.keys + s.n_lanes * s.node.n, -1)
     if s.categories.n_present <= SUBSET_CATEGORIES:
@@ -84,7 +84,7 @@ cdef inline int32_t last_rank_within(const double* levels, const int32_t* keys, 
     """A rank that parts the keys as the threshold parts their levels."""
     cdef Py_ssize_t i
     cdef int32_t half, size = high - low
-    if n <= LOOKUP_ROWS and size > 4 * n:
+    if n <= LOOKUP_ROWS:
         for i in range(n):
             low = max(low, keys[i] * (levels[keys[i]] <= threshold))
         return low
@@ -97,13 +97,13 @@ cdef inline int32_t last_rank_within(const double* levels, const int32_t* keys, 
 cdef inline void draw_cut(Search* s, Lane* lane, int32_t* keys) noexcept nogil:
     """A threshold uniform over the node's values, and a side for the missing; or a random set of categories."""
     cdef const Column* column = s.problem.data.columns + lane.feature
-    cdef uint64_t seed = random_bits(s.node.task.seed + 1, lane.feature)
+    cdef uint64_t seed = s.node.task.seed + 1
     cdef int32_t high = lane.high
     cdef Py_ssize_t i
     if column.categorical:
         lane.variant = SHUFFLED
         apply_variant(s, lane, keys)
-        lane.cut = random_below(seed, 0, lane.high)
+        lane.cut = random_below(seed, lane.feature, lane.high)
         return
     if high == column.n_levels:
         high = lane.low
@@ -112,12 +112,12 @@ cdef inline void draw_cut(Search* s, Lane* lane, int32_t* keys) noexcept nogil:
         if high == lane.low:
             lane.cut, lane.threshold = high, column.levels[high]
             return
-    cdef double fraction = random_fraction(seed, 0), lowest = column.levels[lane.low]
+    cdef double fraction = random_fraction(seed, lane.feature), lowest = column.levels[lane.low]
     lane.threshold = lowest * (1 - fraction) + column.levels[high] * fraction
     if not lowest <= lane.threshold < column.levels[high]:
         lane.threshold = lowest
     lane.cut = last_rank_within(column.levels, keys, s.node.n, lane.low, high, lane.threshold)
-    if high != lane.high and random_bits(seed, 1) & 1:
+    if high != lane.high and random_bits(seed, lane.feature) & 1:
         lane.variant, lane.cut = MISSING_FIRST, lane.cut + 1
         apply_variant(s, lane, keys)
 
@@ -127,6 +127,9 @@ cdef inline int add_feature(Search* s, Py_ssize_t draw, int32_t feature) except 
     cdef const Column* column = p.data.columns + feature
     cdef Lane* lane = s.lanes + s.n_lanes
     cdef int32_t* keys = s.keys + s.n_lanes * s.node.n
+    cdef uint64_t bit = <uint64_t>(feature < 64) << (feature & 63)
+    if s.node.task.constant & bit:
+        return 0
     lane.feature, lane.variant, lane.priority = feature, BY_RANK, <int64_t>draw << 32
     if p.data.sparse:
         if s.marked and s.seen_at[feature] != s.visit:
@@ -136,6 +139,7 @@ cdef inline int add_feature(Search* s, Py_ssize_t draw, int32_t feature) except 
             return 0
     load_ranks(s, lane, keys)
     if lane.low == lane.high:
+        s.node.task.constant |= bit
         return 0
     s.varies = True
     if p.rules.random_cuts:
@@ -156,7 +160,7 @@ cdef inline void mark_stored_features(Search* s) noexcept nogil:
     if s.marked:
         s.visit += 1
         for i in range(s.node.n):
-            row = s.problem.rows[s.node.task.start + i]
+            row = s.node.rows[i]
             for k in range(data.columns_of_row.starts[row], data.columns_of_row.starts[row + 1]):
                 s.seen_at[data.columns_of_row.indices[k]] = s.visit
 
@@ -196,6 +200,7 @@ cdef inline int search_together(Search* team, int n_threads) except -1 nogil:
     parallel_for(search_block, &job, (n_draws + job.block_size - 1) // job.block_size, n_threads)
     for k in range(1, n_threads):
         team.varies |= team[k].varies
+        team.node.task.constant |= team[k].node.task.constant
         offer(&team.best, team[k].best.score, &team[k].best.lane, team[k].best.lane.cut)
     return 0
 

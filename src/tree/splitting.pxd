@@ -11,7 +11,7 @@ from tree.state cimport Categories, Lane, Node, Problem, Search
 
 cdef inline Py_ssize_t partition(Search* s, int32_t cut, int32_t* below, int32_t* above) noexcept nogil:
     """Moves the rows with keys up to the cut to the front. Also finds the nearest key on each side."""
-    cdef int32_t* rows = s.problem.rows + s.node.task.start
+    cdef int32_t* rows = s.node.rows
     cdef int32_t* right = <int32_t*>s.spare
     cdef const int32_t* keys = s.keys
     cdef Py_ssize_t i, n = s.node.n, n_left = 0

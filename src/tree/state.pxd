@@ -35,21 +35,23 @@ cdef struct Problem:
     const double* targets
     const int32_t* labels
     int32_t* positions  # sparse data only: the inverse of `rows`, or -1
-    # By position. Each node owns a range, in which `rows` increases:
-    int32_t* rows
-    double* weights
-    double* amounts  # what the row adds to its channel, one output after another
-    int32_t* channels  # that channel times D_LANES
-    double* sorted_targets  # absolute error only, where `channels` holds positions in this
+    int32_t* rows  # each node owns a range of positions, in which the rows increase
 
 cdef struct Task:  # a node that is still to be split
     uint64_t seed
+    uint64_t constant  # a bit for each of the first 64 features that an ancestor found constant
     double lower, upper  # monotonic constraints keep its value between these
     int32_t node, start, end, depth
 
 cdef struct Summary:  # the node being searched
     Task task
     Py_ssize_t n
+    int32_t* rows
+    double* weights  # this and the next three are by row of the node, one output every `span` entries
+    double* amounts  # regression: what the row adds to its channel. For classes, it adds its weight
+    int32_t* channels  # that channel times D_LANES
+    double* sorted_targets  # absolute error only, where `channels` holds positions in this
+    Py_ssize_t span, n_vectors
     Py_ssize_t n_sums  # channels 1 .. n_sums hold sums of amounts
     Py_ssize_t stride  # doubles in a row of a table
     double* totals  # by channel
@@ -60,6 +62,7 @@ cdef struct Summary:  # the node being searched
     double centre  # the first output's value, from which its amounts are measured
     int positive_channel  # of the second class
     bint pure
+    bint two_sums  # one target or two classes: `weights` and `amounts` tell all
 
 cdef struct Lane:  # one way to order the node's rows
     int64_t priority  # among equal scores the lowest wins
@@ -96,7 +99,9 @@ cdef struct Search:  # one thread's workspace
     double* scores  # [cut][lane]
     double* left_losses  # [cut][lane], entropy only
     double* running  # by channel
-    double* totals
+    double* totals  # this and the next two are what `node` points to, unless another thread owns the node
+    double* gathered
+    int32_t* channels
     double* lane_totals  # [channel][lane]
     double* medians  # absolute error only
     int32_t* channel_of_class
