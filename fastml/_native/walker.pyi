@@ -11,6 +11,7 @@ class Packed:
         feature: Array,
         threshold: Array,
         missing_left: Array,
+        count: Array,
         n_entries: Array,
         column: Array,
         amount: Array,

@@ -215,7 +215,7 @@ class Tree:
 
     def leaf_records(self) -> tuple[Array, Array, Array, Array]:
         """By leaf of a regression tree: its rows, weight, impurity and values as grown."""
-        r, by_leaf = self.records, self._of_leaves
+        r, by_leaf = self.records, self.of_leaves
         return by_leaf(r.count), by_leaf(r.weight), by_leaf(r.impurity), by_leaf(r.value)
 
     # What the walker reads
@@ -230,7 +230,7 @@ class Tree:
         r = self.records
         if r.replaced is None and r.n_entries is not None and r.column is not None:
             return r.n_entries, r.column, r.value
-        values = self._of_leaves(r.value) if r.replaced is None else r.replaced
+        values = self.of_leaves(r.value) if r.replaced is None else r.replaced
         columns = np.arange(values.size, dtype=np.int32) % np.int32(self.width)
         return np.full(self.n_leaves, self.width, np.int32), columns, values.ravel()
 
@@ -240,7 +240,7 @@ class Tree:
 
     # Arrays by node
 
-    def _of_leaves(self, by_record: Array) -> Array:
+    def of_leaves(self, by_record: Array) -> Array:
         return by_record if len(by_record) == self.n_leaves else by_record[self.is_leaf]
 
     def _of_splits(self, by_split: Array, in_leaves: float) -> Array:
@@ -418,7 +418,7 @@ class Tree:
         """The alphas at which minimal cost-complexity pruning removes a branch, and the leaves' cost after."""
         alphas, costs, alone = self._weakest_links()
         order = np.argsort(alphas[alone], kind="stable")
-        leaf_costs = self._of_leaves(self.records.weight * self.records.impurity)
+        leaf_costs = self.of_leaves(self.records.weight * self.records.impurity)
         first = leaf_costs.sum() / self.weighted_n_node_samples[0]
         return np.r_[0.0, alphas[alone][order]], np.cumsum(np.r_[first, costs[alone][order]])
 

@@ -58,10 +58,10 @@ class Walker:
 
         def pack(t: int) -> None:
             (root, further, first_set), records = starts[t], trees[t].records
-            n_entries, column, amount = trees[t].leaf_entries()
+            count, (n_entries, column, amount) = trees[t].of_leaves(records.count), trees[t].leaf_entries()
             splits = records.feature, records.threshold, records.missing_left
             self._packed.pack(
-                t, root, n_nodes + further, first_set, *splits, n_entries, column + firsts[t], amount
+                t, root, n_nodes + further, first_set, *splits, count, n_entries, column + firsts[t], amount
             )
 
         pool.run(pack, len(trees), thread_count() if n_nodes > _THREADED_NODES else 1)

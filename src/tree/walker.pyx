@@ -25,6 +25,7 @@ cdef enum:
     MIN_TILE = 512  # fewer rows than this take several trees at a time
     BLOCK_BYTES = 1 << 18  # of X, so that a block stays in cache from tree to tree
     MIN_BLOCK_ROWS = 64
+    GROUP = 8  # walks that advance together
     STEPS = 4  # between two looks at which walks have ended
     THREADED_WALKS = 2048
 
@@ -48,6 +49,7 @@ cdef struct Forest:
     int32_t* ids  # each step's number in its own tree
     uint32_t* roots
     int32_t* depths
+    int32_t* openings  # steps to take before the first look at which walks have ended
     const uint64_t* sets
     Py_ssize_t n_words
 
@@ -81,54 +83,78 @@ cdef inline size_t advance(const Forest* forest, const Step* steps, size_t at, c
     return steps[at].left + greater(x, threshold)
 
 
-cdef inline void first_steps(const Forest* forest, size_t root, int n_steps, const value_t* X, Py_ssize_t n_rows,
-                             Py_ssize_t n_features, uint32_t* places) noexcept nogil:
+cdef inline void advance_group(const Forest* forest, size_t* at, const value_t** rows, int n_steps) noexcept nogil:
+    """The walks take turns, since each step waits some twenty cycles for the one before."""
     cdef const Step* steps = forest.steps
-    cdef Py_ssize_t i
-    cdef size_t at
-    cdef int _
-    for i in range(n_rows):
-        at = root
-        for _ in range(n_steps):
-            at = advance(forest, steps, at, X + i * n_features)
-        places[i] = at
+    cdef int _, j
+    for _ in range(n_steps):
+        for j in range(GROUP):
+            at[j] = advance(forest, steps, at[j], rows[j])
+
+
+cdef void walk_from_root(const Forest* forest, size_t root, int n_steps, const value_t* X, Py_ssize_t n_rows,
+                         Py_ssize_t n_features, uint32_t* places) noexcept nogil:
+    """The first steps of many rows in one tree. Writes whole groups."""
+    cdef const value_t* rows[GROUP]
+    cdef size_t at[GROUP]
+    cdef Py_ssize_t group, j
+    for group in range((n_rows + GROUP - 1) // GROUP):
+        for j in range(GROUP):
+            at[j], rows[j] = root, X + min(group * GROUP + j, n_rows - 1) * n_features
+        advance_group(forest, at, rows, n_steps)
+        for j in range(GROUP):
+            places[group * GROUP + j] = at[j]
+
+
+cdef void walk_on(const Forest* forest, const value_t* X, Py_ssize_t n_features, uint32_t* walks,
+                  Py_ssize_t n_walks, uint32_t* places) noexcept nogil:
+    """Takes each walk, row << 16 | place, a few steps further. The last one fills up its group."""
+    cdef const value_t* rows[GROUP]
+    cdef size_t at[GROUP]
+    cdef Py_ssize_t group, j
+    for j in range(GROUP):
+        walks[n_walks + j] = walks[n_walks - 1]
+    for group in range((n_walks + GROUP - 1) // GROUP):
+        for j in range(GROUP):
+            at[j] = places[walks[group * GROUP + j] & 0xFFFF]
+            rows[j] = X + (walks[group * GROUP + j] >> 16) * n_features
+        advance_group(forest, at, rows, STEPS)
+        for j in range(GROUP):
+            places[walks[group * GROUP + j] & 0xFFFF] = at[j]
+
+
+cdef Py_ssize_t drop_ended(const Step* steps, uint32_t* walks, Py_ssize_t n_walks, const uint32_t* places) noexcept nogil:
+    cdef Py_ssize_t i, n_left = 0
+    cdef uint32_t walk, at
+    for i in range(n_walks):
+        walk = walks[i]
+        at, walks[n_left] = places[walk & 0xFFFF], walk
+        n_left += steps[at].left != at
+    return n_left
 
 
 cdef void walk_tile(const Job* job, const value_t* X, Py_ssize_t n_rows, Py_ssize_t first_tree, Py_ssize_t n_trees,
                     uint32_t* places) noexcept nogil:
     """Leaves each walk's leaf in places[tree][row]."""
     cdef const Forest* forest = job.forest
-    cdef const Step* steps = forest.steps
-    cdef uint32_t walks[TILE]  # row << 16 | place
-    cdef Py_ssize_t t, i, n_walks = 0, n_left, d = job.n_features
-    cdef size_t at, root
-    cdef uint32_t walk
-    cdef int _, depth
-    cdef const value_t* row
+    cdef uint32_t walks[TILE + GROUP]
+    cdef Py_ssize_t t, i, n_walks = 0
+    cdef int n_steps
     for t in range(n_trees):
-        root, depth = forest.roots[first_tree + t], forest.depths[first_tree + t]
-        if depth <= 1:
-            first_steps(forest, root, 1, X, n_rows, d, places + t * n_rows)
-        elif depth <= 3:
-            first_steps(forest, root, 3, X, n_rows, d, places + t * n_rows)
+        n_steps = 0
+        if n_rows >= GROUP:
+            n_steps = forest.openings[first_tree + t]
+            walk_from_root(forest, forest.roots[first_tree + t], n_steps, X, n_rows, job.n_features, places + t * n_rows)
         else:
             for i in range(n_rows):
-                places[t * n_rows + i], walks[n_walks + i] = root, i << 16 | (t * n_rows + i)
+                places[t * n_rows + i] = forest.roots[first_tree + t]
+        if n_steps < forest.depths[first_tree + t]:
+            for i in range(n_rows):
+                walks[n_walks + i] = i << 16 | (t * n_rows + i)
             n_walks += n_rows
     while n_walks:
-        n_left = 0
-        for i in range(n_walks):
-            walk = walks[i]
-            at, row = places[walk & 0xFFFF], X + (walk >> 16) * d
-            for _ in range(STEPS):
-                at = advance(forest, steps, at, row)
-            places[walk & 0xFFFF] = at
-        for i in range(n_walks):  # apart, so that no store above has an address that waits for a walk
-            walk = walks[i]
-            at = places[walk & 0xFFFF]
-            walks[n_left] = walk
-            n_left += steps[at].left != at
-        n_walks = n_left
+        walk_on(forest, X, job.n_features, walks, n_walks, places)
+        n_walks = drop_ended(forest.steps, walks, n_walks, places)
 
 
 cdef void collect(const Job* job, Py_ssize_t first_row, Py_ssize_t n_rows, Py_ssize_t tree,
@@ -162,7 +188,7 @@ cdef void scatter(const Job* job, Py_ssize_t first_row, Py_ssize_t n_rows, value
 
 
 cdef int walk_rows(const Job* job, Py_ssize_t first_row, value_t* X) except -1 nogil:
-    cdef uint32_t places[TILE]
+    cdef uint32_t places[TILE + GROUP]
     cdef Py_ssize_t t, n_trees, tree = job.first_tree, n_rows = min(job.block_rows, job.n_rows - first_row)
     if job.row_starts != NULL:
         scatter(job, first_row, n_rows, X, False)
@@ -200,20 +226,21 @@ cdef class Packed:
     def __init__(self, Py_ssize_t n_trees, Py_ssize_t n_nodes, Py_ssize_t n_entries, Py_ssize_t n_features,
                  const uint64_t[:, ::1] sets):
         cdef uint64_t[::1] wide = np.empty(2 * (n_nodes + n_entries) + 2, np.uint64)
-        cdef int32_t[::1] narrow = np.empty(n_nodes + 2 * n_trees + 1, np.int32)
+        cdef int32_t[::1] narrow = np.empty(n_nodes + 3 * n_trees + 1, np.int32)
         cdef Step* steps = <Step*>&wide[0]
         self.memory, self.n_features = (wide, narrow, sets), n_features
         self.forest = Forest(steps, <Entry*>(steps + n_nodes), &narrow[0], <uint32_t*>&narrow[n_nodes],
-                             &narrow[n_nodes + n_trees], &sets[0, 0], sets.shape[1])
+                             &narrow[n_nodes + n_trees], &narrow[n_nodes + 2 * n_trees], &sets[0, 0], sets.shape[1])
 
     def pack(self, Py_ssize_t tree, uint32_t root, uint32_t next_entry, uint32_t next_set,
              const int32_t[::1] feature, const double[::1] threshold, const uint8_t[::1] missing_left,
-             const int32_t[::1] n_entries, const int32_t[::1] column, const double[::1] amount):
+             const int32_t[::1] count, const int32_t[::1] n_entries, const int32_t[::1] column, const double[::1] amount):
         """Lays one tree out from step `root` on, with siblings side by side."""
         cdef Forest* f = &self.forest
         cdef uint32_t[:, ::1] waiting = np.empty((threshold.shape[0] + 1, 2), np.uint32)
         cdef uint32_t at = root, free = root + 1, depth = 0
         cdef Py_ssize_t node, _, split = 0, leaf = 0, k = 0, n_waiting = 0
+        cdef double total_depth = 0, total_rows = 0
         with nogil:
             f.roots[tree], f.depths[tree] = root, 0
             for node in range(feature.shape[0]):
@@ -227,6 +254,7 @@ cdef class Packed:
                     continue
                 f.steps[at], f.entries[at] = Step(INFINITY, 0, at), Entry(amount[k], column[k], 0)
                 f.depths[tree] = max(f.depths[tree], <int32_t>depth)
+                total_depth, total_rows = total_depth + depth * <double>count[leaf], total_rows + count[leaf]
                 for _ in range(n_entries[leaf] - 1):
                     f.entries[at].more = next_entry
                     at, next_entry, k = next_entry, next_entry + 1, k + 1
@@ -234,6 +262,9 @@ cdef class Packed:
                 leaf, k, n_waiting = leaf + 1, k + 1, n_waiting - 1
                 if n_waiting >= 0:
                     at, depth = waiting[n_waiting, 0], waiting[n_waiting, 1]
+            f.openings[tree] = <int>min(max(total_depth / max(total_rows, 1.0) - STEPS, 0.0), f.depths[tree])
+            if f.depths[tree] <= f.openings[tree] + 2 * STEPS:
+                f.openings[tree] = f.depths[tree]
 
     def walk(self, values, tuple pattern, Py_ssize_t first_tree, Py_ssize_t last_tree, out, int n_threads):
         """Adds to a float64 `out`, or fills an intp one with leaves. `pattern` is a CSR's (indptr, indices)."""
