@@ -45,8 +45,8 @@ class ForestClassifier(ClassifyingModel, BaseForest):
     def _class_weighting(self) -> Any:
         if self.warm_start and isinstance(self.class_weight, str):
             warnings.warn(
-                f"class_weight={self.class_weight!r} balances the data of each fit on its own. With warm_start "
-                "on changing data, pass fixed weights instead.",
+                f"class_weight={self.class_weight!r} balances the data of each fit on its own. "
+                "With warm_start on changing data, pass fixed weights instead.",
                 stacklevel=6,
             )
         return None if self._balances_samples() else self.class_weight

@@ -1,6 +1,7 @@
 """Fits and queries a forest. The public classes are in _forest.py."""
 
 import warnings
+from collections.abc import Iterator
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -31,7 +32,10 @@ FOREST_RULES = {
     "max_samples": integer(1, MAX_DRAWS) | fraction("()", np.inf) | NONE,
 }
 _OUT_OF_BAG = ("oob_score_", "oob_prediction_", "oob_decision_function_")
-_SHAPE = ("n_outputs_", "classes_", "n_classes_")
+
+
+def _sampler(n_rows: int, n_draws: int | None, weights: Array | None) -> Bootstrap | None:
+    return None if n_draws is None else Bootstrap(n_rows, n_draws, weights)
 
 
 class BaseForest(TreeList, TreeModel):
@@ -51,7 +55,7 @@ class BaseForest(TreeList, TreeModel):
 
     @fitting
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Grow the trees on dense or sparse X, and on y with one or several outputs. NaN in dense X is missing."""
+        """Grow the trees. X may be sparse, or hold NaN for missing values; y may have several outputs."""
         if not self.bootstrap and self.max_samples is not None:
             raise ValueError(
                 "`max_sample` cannot be set if `bootstrap=False`. "
@@ -109,15 +113,22 @@ class BaseForest(TreeList, TreeModel):
             )
         return n_draws
 
-    def _sampler(self) -> Bootstrap | None:
-        if self._n_samples_bootstrap is None:
-            return None
-        return Bootstrap(self._n_samples, self._n_samples_bootstrap, self._sample_weight)
+    def _samples(self) -> Iterator[tuple[Any, int, Bootstrap | None]]:
+        """Each tree, with the number of rows and the sampler of the fit that grew it."""
+        drawing, sampler = None, None
+        for member in self.estimators_:
+            if member._drawing is not drawing:
+                drawing, sampler = member._drawing, _sampler(*member._drawing)
+            yield member, member._drawing[0], sampler
 
-    def _template(self) -> BaseDecisionTree:
+    def _template(self) -> Any:
+        """The trees' parameters and description. A member's classes are positions in the forest's."""
         template = self._member(**{name: getattr(self, name) for name in ("criterion", *GROWTH_RULES)})
         template._describe_like(self)
-        template.__dict__.update((name, self.__dict__[name]) for name in _SHAPE if name in self.__dict__)
+        template.n_outputs_ = self.n_outputs_
+        if positions := [np.arange(float(n)) for n in self._class_counts()]:
+            classes = positions if self.n_outputs_ > 1 else positions[0]
+            template.__dict__.update(classes_=classes, n_classes_=self.__dict__["n_classes_"])
         return template
 
     def _grow_member(
@@ -127,11 +138,14 @@ class BaseForest(TreeList, TreeModel):
 
     def _grow(self, columns: Columns, y: Array, weights: Array | None, seeds: list[int]) -> list[Any]:
         """Each thread grows whole trees, except that a few trees share all threads one after another."""
-        template, sampler, n_threads = self._template(), self._sampler(), thread_count(self.n_jobs)
+        template, n_threads = self._template(), thread_count(self.n_jobs)
+        template._drawing = len(y), self._n_samples_bootstrap, weights if self.bootstrap else None
+        sampler = _sampler(*template._drawing)
         n_outer, n_inner = (n_threads, 1) if 2 * len(seeds) > n_threads + 1 else (1, n_threads)
         n_rows = counted_rows(weights, len(y))
         idle = [template._grower(columns, n_rows, n_inner)]
         prepared, members = idle[0].prepare(y), [None] * len(seeds)
+        require_memory(idle[0].nbytes * min(n_outer, len(seeds)), "Growing the trees", "Lower n_jobs.")
         rules, class_counts = idle[0].rules, idle[0].n_classes
         idle += [
             Grower(columns, rules, class_counts, self.n_outputs_, n_inner)
@@ -154,10 +168,13 @@ class BaseForest(TreeList, TreeModel):
         return members
 
     def _score_out_of_bag(self, X: Matrix, y: Array, weights: Array | None) -> None:
-        sampler, n_threads = self._sampler(), thread_count(self.n_jobs)
-        assert sampler is not None
+        n_threads = thread_count(self.n_jobs)
         sums, n_votes = np.zeros((len(y), self.estimators_[0].tree_.width)), np.zeros((len(y), 1))
-        for member in self.estimators_:
+        for member, n_rows, sampler in self._samples():
+            if sampler is None or n_rows != len(y):
+                raise ValueError(
+                    "With warm_start, oob_score needs all trees to have drawn from the same rows."
+                )
             unseen = (sampler.counts(member.random_state) == 0)[:, None]
             values = Walker([member.tree_]).sums(X, n_threads)
             values *= unseen
@@ -165,8 +182,8 @@ class BaseForest(TreeList, TreeModel):
             n_votes += unseen
         if not n_votes.all():
             warnings.warn(
-                "Some inputs do not have OOB scores, because every tree drew them. Their predictions are NaN, "
-                "and oob_score_ leaves them out. Use more trees.",
+                "Some inputs do not have OOB scores, because every tree drew them. Their predictions "
+                "are NaN, and oob_score_ leaves them out. Use more trees.",
                 stacklevel=4,
             )
         scored = np.flatnonzero(n_votes[:, 0] * (1 if weights is None else weights))
@@ -181,7 +198,7 @@ class BaseForest(TreeList, TreeModel):
             )
 
     def _publish_out_of_bag(self, means: Array, y: Array) -> tuple[Array, Array]:
-        """Sets the out-of-bag predictions. Returns the true and the predicted targets, as a metric takes them."""
+        """Sets the out-of-bag predictions. Returns the true and the predicted targets, for a metric."""
         raise NotImplementedError
 
     def _default_score(self, truth: Array, predicted: Array, weights: Array | None) -> float:
@@ -226,7 +243,7 @@ class BaseForest(TreeList, TreeModel):
     def estimators_samples_(self) -> list[Array]:
         """The rows that each tree drew, with repeats."""
         check_is_fitted(self)
-        sampler = self._sampler()
-        if sampler is None:
-            return [np.arange(self._n_samples, dtype=np.int32) for _ in self.estimators_]
-        return [sampler.rows(member.random_state) for member in self.estimators_]
+        return [
+            np.arange(n_rows, dtype=np.int32) if sampler is None else sampler.rows(member.random_state)
+            for member, n_rows, sampler in self._samples()
+        ]

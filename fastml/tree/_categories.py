@@ -1,4 +1,4 @@
-"""Input checks for estimators with `categorical_features`: each category becomes its code, matched by value."""
+"""Input checks for estimators with `categorical_features`. Categories become codes, matched by value."""
 
 from typing import Any
 

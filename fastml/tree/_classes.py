@@ -32,7 +32,7 @@ _UNROUTED = {"check_input": metadata_routing.UNUSED}
 
 
 class BaseDecisionTree(TreeModel):
-    """The methods of every single tree. `check_input` is accepted for compatibility: input is always checked."""
+    """The methods of every single tree. Input is checked whatever `check_input` says."""
 
     __metadata_request__fit = _UNROUTED
     __metadata_request__predict = _UNROUTED
@@ -46,7 +46,7 @@ class BaseDecisionTree(TreeModel):
 
     @fitting
     def fit(self, X: Data, y: Data, sample_weight: Data = None, check_input: bool = True) -> Self:
-        """Grow the tree on dense or sparse X, and on y with one or several outputs. NaN in dense X is missing."""
+        """Grow the tree. X may be sparse, or hold NaN for missing values; y may have several outputs."""
         X = fit_features(self, X)
         y = check_target(self, y, X.shape[0], numeric=isinstance(self, RegressingModel), multi_output=True)
         y, weights = self._learn_targets(y, check_weights(sample_weight, len(y)))
@@ -102,7 +102,7 @@ class BaseDecisionTree(TreeModel):
         return self.tree_.n_leaves
 
     def cost_complexity_pruning_path(self, X: Data, y: Data, sample_weight: Data = None) -> Bunch:
-        """`ccp_alphas` at which the unpruned tree loses a branch, and its leaves' total `impurities` after."""
+        """`ccp_alphas` at which the full tree loses a branch, and its leaves' total `impurities` after."""
         alphas, impurities = (
             clone(self).set_params(ccp_alpha=0.0).fit(X, y, sample_weight).tree_.pruning_path()
         )

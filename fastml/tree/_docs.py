@@ -63,8 +63,8 @@ _PARAMETERS = {
     ),
     "categorical_features": (
         '"from_dtype", array or None',
-        "The features to split by sets of categories: those with a pandas or polars category type, or a mask, "
-        "indices or column names.",
+        "The features to split by sets of categories: those with a pandas or polars category type, "
+        "or a mask, indices or column names.",
     ),
     "keep_targets": ("bool", "Store the targets in each leaf, which `predict_quantiles` needs."),
 }
@@ -81,10 +81,10 @@ _FOREST_ATTRIBUTES = {
     "estimators_ : list": "The fitted trees.",
     "estimator_ : estimator": "An unfitted tree of their kind.",
     "estimators_samples_ : list of ndarray": "The rows that each tree drew.",
-    "oob_score_ : float": "With `oob_score`: the score of `oob_decision_function_` or `oob_prediction_`.",
+    "oob_score_ : float": "The score of `oob_prediction_` or `oob_decision_function_`.",
 }
 _ATTRIBUTES = {
-    "feature_importances_ : ndarray of shape (n_features,)": "Each feature's share of the decrease of impurity.",
+    "feature_importances_ : ndarray": "Each feature's share of the decrease of impurity.",
     "is_categorical_ : ndarray of bool, or None": "Which features are categorical, if any is.",
     "categories_ : list or None": "For each categorical feature its sorted values, which codes index.",
     "n_outputs_ : int": "The number of outputs.",

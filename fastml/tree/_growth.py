@@ -14,6 +14,7 @@ from fastml._runtime.counters import count
 from fastml._runtime.memory import require_memory
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Matrix
+from fastml.tree._categories import MAX_CATEGORIES
 from fastml.tree._structure import Records, Tree
 from fastml.tree._walk import Walker, sparse_pattern
 
@@ -39,6 +40,8 @@ class Columns:
         n_threads = n_threads or thread_count()
         mask = np.zeros(self.n_features, bool) if is_categorical is None else is_categorical
         self.n_words = int(np.fmax.reduce(X[:, mask], None, initial=0)) // 64 + 1 if mask.any() else 0
+        if 64 * self.n_words > MAX_CATEGORIES:
+            raise ValueError(f"Category codes must be below {MAX_CATEGORIES}.")
         require_memory(16 * X.size + 100 * self.n_features, "The ranks of X")
         self.ranks = ranking.Ranks(self.n_rows, mask.view(np.uint8))
         if isinstance(X, np.ndarray):
@@ -97,8 +100,9 @@ class Grower:
         }
         max_nodes = 2 * min(n, 2 ** min(int(limits["max_depth"]), 31), rules.max_leaves or n)
         per_node = 48 + 8 * (self.n_outputs + columns.n_words)
-        per_row = 16 + 20 * self.n_outputs + 48 * self.n_threads
-        require_memory(max_nodes * per_node + n * per_row + 3000 * sum(self.n_classes), "Growing a tree")
+        per_row = 48 + 20 * self.n_outputs + 8 * min(d, 8 * self.n_threads)
+        self.nbytes = max_nodes * per_node + n * per_row + 3000 * sum(self.n_classes) * self.n_threads
+        require_memory(self.nbytes, "Growing a tree")
         sizes = self.n_outputs, sum(self.n_classes), columns.n_words, max_nodes
         self._kernel = grower.Grower(columns.ranks, limits, rules.monotonic, *sizes, self.n_threads)
 
@@ -123,9 +127,9 @@ class Grower:
         leaves: Array | None = None,
         prepared: bool = False,
     ) -> Tree:
-        """A tree for finite targets y, which with `prepared` come from `prepare`. Rows of weight 0 are left out.
+        """A tree for finite targets y, which with `prepared` come from `prepare`.
 
-        `leaves`, an int32 array, receives every row's leaf, also for the rows that were left out.
+        Rows of weight 0 are left out. `leaves`, an int32 array, receives every row's leaf, theirs too.
         """
         rules, n_rows = self.rules, self.columns.n_rows
         y = y if prepared else self.prepare(y)

@@ -29,7 +29,7 @@ class Records(NamedTuple):
     threshold: Array  # by split; NaN in a categorical one
     missing_left: Array  # by split
     left_sets: Array  # by categorical split: one bit for each code, in 64-bit words
-    count: Array  # by record
+    count: Array  # type: ignore[assignment]  # by record
     weight: Array
     impurity: Array
     value: Array  # (n_records, width), or by entry
@@ -191,7 +191,7 @@ class Tree:
         return tree
 
     def with_leaf_values(self, values: Array) -> "Tree":
-        """A tree whose leaves predict `values[leaf]`. `values` is by node: (node_count,) or (node_count, width)."""
+        """A tree whose leaves predict `values[leaf]`, from (node_count,) or (node_count, width) values."""
         replaced = np.asarray(values, np.float64).reshape(self.node_count, self.width)[self.is_leaf]
         return Tree(
             self.records._replace(replaced=replaced), self.n_features, self.class_counts, self.criterion
@@ -364,8 +364,10 @@ class Tree:
         if self.criterion in ("gini", "squared_error"):
             squares = np.square(values[sides[0]] - values[sides[1]]).sum(axis=1)
             return weight[sides[0]] / weight[splits] * weight[sides[1]] * squares / self.n_outputs
-        parent = np.where(values[splits] > 0, values[splits], 1)
-        gains = sum(weight[side] * xlogy(values[side], values[side] / parent).sum(axis=1) for side in sides)
+        parent, gains = values[splits], np.zeros(len(splits))
+        for side in sides:
+            ratio = values[side] / np.where(parent > 0, parent, 1)
+            gains += weight[side] * (parent * (xlogy(ratio, ratio) - (ratio - 1))).sum(axis=1)
         return np.maximum(gains, 0) / (self.n_outputs * (np.log(2) if self.criterion == "entropy" else 1))
 
     @_lazy
@@ -415,7 +417,7 @@ class Tree:
         return preorder.weakest_links(self.children_right, gains)
 
     def pruning_path(self) -> tuple[Array, Array]:
-        """The alphas at which minimal cost-complexity pruning removes a branch, and the leaves' cost after."""
+        """The alphas at which cost-complexity pruning removes a branch, and the leaves' cost after."""
         alphas, costs, alone = self._weakest_links()
         order = np.argsort(alphas[alone], kind="stable")
         leaf_costs = self.of_leaves(self.records.weight * self.records.impurity)

@@ -84,7 +84,7 @@ class Walker:
         stop: int | None = None,
         out: Array | None = None,
     ) -> Array:
-        """Adds the values of trees start .. stop - 1, in that order, to `out`: (n_rows, width), or new zeros."""
+        """Adds the values of trees start .. stop - 1, in order, to zeros or to `out`: (n_rows, width)."""
         shape = X.shape[0], self.width
         if out is None:
             require_memory(8 * shape[0] * shape[1], "The predictions")

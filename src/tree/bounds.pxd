@@ -7,7 +7,7 @@ from libc.stdint cimport uint8_t
 from libc.string cimport memset
 
 from simd.vector cimport D_LANES, vd, vd_fma, vd_le, vd_load, vd_max, vd_min, vd_splat, vl, vl_bits
-from tree.criteria cimport side_product, two_classes, x_log_x
+from tree.criteria cimport has_constraints, side_product, two_classes, x_log_x
 from tree.state cimport ENTROPY, GINI, POISSON, Search, Summary
 
 
@@ -25,7 +25,7 @@ cdef inline void bound_two_classes(Search* s, Py_ssize_t n_bins, double need) no
     cdef vd a0 = vd_load(table + D_LANES), b0 = vd_load(table + 2 * D_LANES)
     cdef Py_ssize_t k, stride = s.node.stride
     cdef vl reached, before = corner_reaches(a0, b0, first, second, scaled), after
-    cdef bint ruled = s.problem.rules.min_leaf > 1 or s.problem.rules.min_leaf_weight > 0 or s.problem.monotonic
+    cdef bint ruled = has_constraints(s)
     for k in range(1, n_bins):
         a, b = vd_load(table + k * stride + D_LANES), vd_load(table + k * stride + 2 * D_LANES)
         reached = corner_reaches(a0, b, first, second, scaled) | corner_reaches(a, b0, first, second, scaled)
@@ -44,7 +44,7 @@ cdef inline void bound_entropy(Search* s, Py_ssize_t n_bins, double need) noexce
     """No row lowers a side's loss, so leaving the bin's rows out bounds it. Two classes also try corners."""
     cdef vd first = vd_splat(s.node.totals[1]), second = vd_splat(s.node.totals[2]), a0, b0, a, b, loss
     cdef vd most = vd_splat(s.node.loss - need + 1e-13 * s.node.totals[0] * s.node.n_sums)
-    cdef bint ruled = s.problem.rules.min_leaf > 1 or s.problem.rules.min_leaf_weight > 0 or s.problem.monotonic
+    cdef bint ruled = has_constraints(s)
     cdef Py_ssize_t k
     cdef const double* row
     for k in range(1, n_bins):
@@ -55,7 +55,8 @@ cdef inline void bound_entropy(Search* s, Py_ssize_t n_bins, double need) noexce
             a, b = vd_load(row), vd_load(row + D_LANES)
             loss = vd_min(corner_loss(a0, b, first, second), corner_loss(a, b0, first, second))
             if ruled:
-                loss = vd_min(loss, vd_min(corner_loss(a0, b0, first, second), corner_loss(a, b, first, second)))
+                loss = vd_min(loss, corner_loss(a0, b0, first, second))
+                loss = vd_min(loss, corner_loss(a, b, first, second))
             s.open_lanes[k] &= vl_bits(vd_le(loss, most))
 
 
@@ -71,7 +72,8 @@ cdef inline vd class_skew(const Summary* node, const double* before, const doubl
 cdef inline vd output_skew(const double* before, const double* after, Py_ssize_t output) noexcept nogil:
     """The largest |S_c| within a bin: the positive deviations come first, or last."""
     cdef Py_ssize_t up = (1 + 2 * output) * D_LANES, down = up + D_LANES
-    return vd_max(vd_load(after + up) + vd_load(before + down), -(vd_load(before + up) + vd_load(after + down)))
+    cdef vd highest = vd_load(after + up) + vd_load(before + down)
+    return vd_max(highest, -(vd_load(before + up) + vd_load(after + down)))
 
 
 cdef inline void bound_squares(Search* s, Py_ssize_t n_bins, double need) noexcept nogil:

@@ -8,8 +8,8 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 
 from simd.vector cimport (
-    D_LANES, lowest_bit, vd, vd_abs, vd_as_vl, vd_eq, vd_fma, vd_le, vd_load, vd_lt, vd_max, vd_min, vd_select,
-    vd_splat, vd_store, vl, vl_as_vd, vl_bits, vl_splat,
+    D_LANES, lowest_bit, vd, vd_abs, vd_as_vl, vd_eq, vd_fma, vd_le, vd_load, vd_lt, vd_max, vd_min,
+    vd_select, vd_splat, vd_store, vl, vl_as_vd, vl_bits, vl_splat,
 )
 from tree.state cimport ENTROPY, GINI, MAX_LANES, POISSON, SQUARED_ERROR, Choice, Lane, Search, Summary
 
@@ -19,7 +19,8 @@ cdef inline vd x_log_x(vd x) noexcept nogil:
     x = vd_max(x, vd_splat(1e-300))
     cdef vl biased = (vd_as_vl(x) + vl_splat(<int64_t>0x00095F619980C433LL)) & vl_splat(<int64_t>0x7FF << 52)
     cdef vd m = vl_as_vd(vd_as_vl(x) - biased + vl_splat(<int64_t>0x3FF << 52))
-    cdef vd e = vl_as_vd(biased >> vl_splat(52) | vl_splat(<int64_t>0x433 << 52)) - vd_splat(4503599627371519.0)
+    cdef vd e = vl_as_vd(biased >> vl_splat(52) | vl_splat(<int64_t>0x433 << 52))
+    e = e - vd_splat(4503599627370496.0 + 1023)  # 2^52, and the exponent's bias
     cdef vd z = (m - vd_splat(1)) / (m + vd_splat(1))
     cdef vd z2 = z * z
     cdef vd z4 = z2 * z2
@@ -36,7 +37,8 @@ cdef inline vd side_product(vd left, vd weight) noexcept nogil:
     return left * vd_max(weight - left, weight * vd_splat(1e-15))
 
 
-cdef inline void total_weights(const Summary* node, double* table, Py_ssize_t n_cuts, double n_outputs) noexcept nogil:
+cdef inline void total_weights(const Summary* node, double* table, Py_ssize_t n_cuts,
+                               double n_outputs) noexcept nogil:
     """Classes: fills the weight channel from the others."""
     cdef Py_ssize_t c, k, stride = node.stride, n_sums = node.n_sums
     cdef vd left, share = vd_splat(1 / n_outputs)
@@ -47,7 +49,8 @@ cdef inline void total_weights(const Summary* node, double* table, Py_ssize_t n_
         vd_store(table + k * stride, left * share)
 
 
-cdef inline void rate_two_classes(const Summary* node, double* table, Py_ssize_t n_cuts, double* gains) noexcept nogil:
+cdef inline void rate_two_classes(const Summary* node, double* table, Py_ssize_t n_cuts,
+                                  double* gains) noexcept nogil:
     cdef vd first = vd_splat(node.totals[1]), second = vd_splat(node.totals[2]), a, b, skew
     cdef vd weight = vd_splat(node.totals[0]), scale = vd_splat(2 / node.totals[0])
     cdef Py_ssize_t k, stride = node.stride
@@ -58,8 +61,10 @@ cdef inline void rate_two_classes(const Summary* node, double* table, Py_ssize_t
         vd_store(gains + k * D_LANES, skew * skew * scale / side_product(a + b, weight))
 
 
-cdef inline void rate_gini(const Summary* node, const double* table, Py_ssize_t n_cuts, double* gains) noexcept nogil:
-    cdef vd weight = vd_splat(node.totals[0]), inverse = vd_splat(-1 / node.totals[0]), left, share, skew, squares
+cdef inline void rate_gini(const Summary* node, const double* table, Py_ssize_t n_cuts,
+                           double* gains) noexcept nogil:
+    cdef vd weight = vd_splat(node.totals[0]), inverse = vd_splat(-1 / node.totals[0])
+    cdef vd left, share, skew, squares
     cdef Py_ssize_t c, k, stride = node.stride, n_sums = node.n_sums
     cdef const double* totals = node.totals
     for k in range(n_cuts):
@@ -86,7 +91,8 @@ cdef inline void rate_squared_error(const Summary* node, const double* table, Py
         vd_store(gains + k * D_LANES, squares * weight / side_product(vd_load(row), weight))
 
 
-cdef inline void rate_entropy(Search* s, const double* table, Py_ssize_t n_cuts, double* gains) noexcept nogil:
+cdef inline void rate_entropy(Search* s, const double* table, Py_ssize_t n_cuts,
+                              double* gains) noexcept nogil:
     cdef const Summary* node = &s.node
     cdef vd n_outputs = vd_splat(s.problem.n_outputs), part, left, right
     cdef Py_ssize_t c, k
@@ -100,8 +106,13 @@ cdef inline void rate_entropy(Search* s, const double* table, Py_ssize_t n_cuts,
         vd_store(gains + k * D_LANES, vd_splat(node.loss) - left - right)
 
 
-cdef inline void rate_poisson(const Summary* node, const double* table, Py_ssize_t n_cuts, double* gains) noexcept nogil:
-    """Each side gains E r ln r, where E is its expected count and r = observed / E. No side may count 0."""
+cdef inline vd divergence(vd ratio) noexcept nogil:
+    return x_log_x(ratio) - (ratio - vd_splat(1))
+
+
+cdef inline void rate_poisson(const Summary* node, const double* table, Py_ssize_t n_cuts,
+                              double* gains) noexcept nogil:
+    """A side with r times its expected count E gains E (r ln r - r + 1). No side may count 0."""
     cdef vd share, rest, count, left, gain, one = vd_splat(1)
     cdef vl counted
     cdef Py_ssize_t output, k
@@ -111,8 +122,8 @@ cdef inline void rate_poisson(const Summary* node, const double* table, Py_ssize
         for output in range(node.n_sums // 2):
             count = vd_splat(node.totals[1 + 2 * output])
             left = vd_load(table + k * node.stride + (1 + 2 * output) * D_LANES) / count
-            counted = vd_lt(vd_splat(0), left) & vd_lt(left, vd_splat(1 - 1e-13))
-            gain = gain + count * (share * x_log_x(left / share) + rest * x_log_x((one - left) / rest))
+            counted = vd_lt(vd_splat(1e-12), vd_min(left, one - left))
+            gain = gain + count * (share * divergence(left / share) + rest * divergence((one - left) / rest))
             gain = vd_select(counted, gain, vd_splat(-INFINITY))
         vd_store(gains + k * D_LANES, gain)
 
@@ -147,16 +158,22 @@ cdef inline vl keeps_order(const Search* s, const double* row, vd direction) noe
     cdef vd left = amount / weight
     cdef vd right = (vd_splat(node.totals[c]) - amount) / (vd_splat(node.totals[0]) - weight)
     cdef double slack = 1e-13 * node.reach
-    cdef vl inside = vd_le(vd_splat((node.task.lower - node.centre) / node.target_unit - slack), vd_min(left, right))
-    inside &= vd_le(vd_max(left, right), vd_splat((node.task.upper - node.centre) / node.target_unit + slack))
+    cdef vd lower = vd_splat((node.task.lower - node.centre) / node.target_unit - slack)
+    cdef vd upper = vd_splat((node.task.upper - node.centre) / node.target_unit + slack)
+    cdef vl inside = vd_le(lower, vd_min(left, right)) & vd_le(vd_max(left, right), upper)
     return vd_eq(direction, vd_splat(0)) | (inside & vd_le((left - right) * direction, vd_splat(slack)))
 
 
-cdef inline void forbid(Search* s, const double* table, Py_ssize_t n_cuts, const Lane* lanes, int step) noexcept nogil:
+cdef inline bint has_constraints(const Search* s) noexcept nogil:
+    return s.problem.rules.min_leaf > 1 or s.problem.rules.min_leaf_weight > 0 or s.problem.monotonic != NULL
+
+
+cdef inline void forbid(Search* s, const double* table, Py_ssize_t n_cuts, const Lane* lanes,
+                        int step) noexcept nogil:
     """Strikes out the cuts that break a rule."""
     cdef const Summary* node = &s.node
     cdef double directions[MAX_LANES]
-    cdef vd min_leaf = vd_splat(s.problem.rules.min_leaf), part
+    cdef vd min_leaf = vd_splat(s.problem.rules.min_leaf), none = vd_splat(-INFINITY), part
     cdef vd min_weight = vd_splat(s.problem.rules.min_leaf_weight / node.weight_unit)
     cdef vl allowed
     cdef Py_ssize_t k
@@ -171,7 +188,7 @@ cdef inline void forbid(Search* s, const double* table, Py_ssize_t n_cuts, const
             allowed &= vd_le(min_leaf, vd_min(part, vd_splat(node.n) - part))
         if s.problem.monotonic != NULL:
             allowed &= keeps_order(s, table + k * node.stride, vd_load(directions))
-        vd_store(s.scores + k * D_LANES, vd_select(allowed, vd_load(s.scores + k * D_LANES), vd_splat(-INFINITY)))
+        vd_store(s.scores + k * D_LANES, vd_select(allowed, vd_load(s.scores + k * D_LANES), none))
 
 
 cdef inline void offer(Choice* best, double score, const Lane* lane, int cut) noexcept nogil:
@@ -183,17 +200,20 @@ cdef inline void offer(Choice* best, double score, const Lane* lane, int cut) no
         best.lane.cut = cut
 
 
-cdef inline void choose(Search* s, const double* cuts, Py_ssize_t n_cuts, const Lane* lanes, int step) noexcept nogil:
+cdef inline void choose(Search* s, const double* cuts, Py_ssize_t n_cuts, const Lane* lanes,
+                        int step) noexcept nogil:
     """Offers each lane's best cut, from the gains in s.scores. A cut that leaves no row right has none."""
     cdef double tops[MAX_LANES]
     cdef double lowest[MAX_LANES]
     cdef const double* gains = s.scores
     cdef Py_ssize_t k
-    cdef vd none = vd_splat(-INFINITY), rounder = vd_splat(s.node.rounder), top = none, cut = vd_splat(INFINITY)
+    cdef vd none = vd_splat(-INFINITY), rounder = vd_splat(s.node.rounder)
+    cdef vd top = none, cut = vd_splat(INFINITY)
     cdef vd limit = vd_splat(lanes[0].high) if step == 0 else vd_load(s.limits)
     cdef vl usable
     for k in range(n_cuts):
-        top = vd_max(vd_select(vd_lt(vd_load(cuts + k * D_LANES), limit), vd_load(gains + k * D_LANES), none), top)
+        usable = vd_lt(vd_load(cuts + k * D_LANES), limit)
+        top = vd_max(vd_select(usable, vd_load(gains + k * D_LANES), none), top)
     top = top + rounder
     cdef unsigned contenders = vl_bits(vd_le(vd_splat(s.best.score), top) & vd_lt(none, top))
     if not contenders:
@@ -226,6 +246,6 @@ cdef inline void consider(Search* s, double* table, const double* cuts, Py_ssize
     rate(s, table, n_cuts, s.scores)
     if s.problem.rules.criterion == ENTROPY and step:
         bracket_losses(s, n_cuts)
-    if s.problem.rules.min_leaf > 1 or s.problem.rules.min_leaf_weight > 0 or s.problem.monotonic != NULL:
+    if has_constraints(s):
         forbid(s, table, n_cuts, lanes, step)
     choose(s, cuts, n_cuts, lanes, step)

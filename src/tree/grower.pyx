@@ -31,8 +31,8 @@ from tree.search cimport find_split
 from tree.seeds cimport random_bits
 from tree.splitting cimport apply_split
 from tree.state cimport (
-    ABSOLUTE_ERROR, ENTROPY, MAX_BINS, MAX_CATEGORIES, SQUARED_ERROR, Categories, Node, Outcome, Problem, Rules,
-    Search, Task,
+    ABSOLUTE_ERROR, ENTROPY, MAX_BINS, MAX_CATEGORIES, SQUARED_ERROR, Categories, Node, Outcome, Problem,
+    Rules, Search, Task,
 )
 from tree.summary cimport summarise
 
@@ -84,6 +84,7 @@ cdef int split_node(Growth* g, Search* s, Branch* branch, int n_threads) except 
     cdef const Task* task = &branch.task
     cdef Node* node = g.nodes + task.node
     cdef double* value = g.values + task.node * g.problem.n_outputs
+    cdef double removed  # the share of the loss
     summarise(s, task, value)
     value[0] = min(max(value[0], task.lower), task.upper)
     node.start, node.end, node.left, node.n_classes = task.start, task.end, 0, s.node.n_sums
@@ -97,10 +98,9 @@ cdef int split_node(Growth* g, Search* s, Branch* branch, int n_threads) except 
     if s.best.score == -INFINITY:
         return 0
     if rules.min_decrease > 0 or rules.max_leaves:
-        branch.outcome.decrease = 0
-        if s.node.loss > 0:
-            branch.outcome.decrease = (s.best.score - s.node.rounder) / s.node.loss * node.impurity * node.weight
-        if rules.min_decrease > max(0.0, branch.outcome.decrease + 1e-11 * node.impurity * node.weight):
+        removed = (s.best.score - s.node.rounder) / s.node.loss if s.node.loss > 0 else 0
+        branch.outcome.decrease = removed * node.impurity * node.weight
+        if rules.min_decrease > max(0.0, (removed + 1e-11) * node.impurity * node.weight):
             return 0
     branch.outcome.middle = task.start + apply_split(s, node, g.sets + task.node * g.n_words, g.n_words)
     if g.problem.monotonic != NULL and g.problem.monotonic[node.feature]:
@@ -118,8 +118,9 @@ cdef void make_children(Growth* g, Search* s, Branch parent, Task* left, Task* r
     s.n_splits += 1
     parent.task.depth += 1
     left[0] = right[0] = parent.task
-    left.node, left.end, left.seed = node.left, parent.outcome.middle, random_bits(parent.task.seed, 0)
-    right.node, right.start, right.seed = node.left + 1, parent.outcome.middle, random_bits(parent.task.seed, 1)
+    left.node, right.node = node.left, node.left + 1
+    left.end = right.start = parent.outcome.middle
+    left.seed, right.seed = random_bits(parent.task.seed, 0), random_bits(parent.task.seed, 1)
     if g.problem.monotonic != NULL and g.problem.monotonic[node.feature] > 0:
         left.upper = right.lower = parent.outcome.boundary
     elif g.problem.monotonic != NULL and g.problem.monotonic[node.feature] < 0:
@@ -297,7 +298,8 @@ cdef class Grower:
     cdef int equip(self, Search* s, Py_ssize_t stride) except -1:
         cdef Problem* p = &self.growth.problem
         cdef Py_ssize_t n = p.data.n_rows, d = p.data.n_features, column = (MAX_BINS + 2) * D_LANES
-        cdef Py_ssize_t n_gathered = 2 if p.n_classes else 1 + p.n_outputs * (1 + (p.rules.criterion == ABSOLUTE_ERROR))
+        cdef Py_ssize_t per_output = 2 if p.rules.criterion == ABSOLUTE_ERROR else 1
+        cdef Py_ssize_t n_gathered = 2 if p.n_classes else 1 + p.n_outputs * per_output
         s.problem = p
         s.gathered = <double*>self.reserve(8 * (n + D_LANES) * n_gathered)
         s.channels = <int32_t*>self.reserve(4 * (n + D_LANES) * p.n_outputs)
@@ -310,9 +312,11 @@ cdef class Grower:
         memset(s.cuts, 0, 8 * (PAIRS_ROWS + 2) * D_LANES)
         s.fine_table = <double*>self.reserve(8 * ((FINE_ROWS + 3) * stride + FINE_ROWS * D_LANES), True)
         s.running = s.fine_table + FINE_ROWS * stride
-        s.totals, s.lane_totals, s.fine_cuts = s.running + stride, s.running + 2 * stride, s.running + 3 * stride
+        s.totals, s.lane_totals = s.running + stride, s.running + 2 * stride
+        s.fine_cuts = s.running + 3 * stride
         s.features = <int32_t*>self.reserve(4 * (3 * d + 2 * (p.n_classes + 2)), True)
-        s.picks, s.seen_at, s.channel_of_class = s.features + d, <uint32_t*>s.features + 2 * d, s.features + 3 * d
+        s.picks, s.seen_at = s.features + d, <uint32_t*>s.features + 2 * d
+        s.channel_of_class = s.features + 3 * d
         s.class_of_channel = s.channel_of_class + p.n_classes + 2
         if p.rules.criterion == ABSOLUTE_ERROR:
             s.medians = <double*>self.reserve(8 * MEDIAN_WORDS * (n + 1))
@@ -352,5 +356,5 @@ cdef class Grower:
         return sum([g.team[k].rows_scanned for k in range(g.n_threads)])
 
     def records(self, bint every_node, int32_t[::1] leaf_of_row):
-        """The tree just grown, as the arrays of fastml.tree._structure.Records. Its inputs must still live."""
+        """The tree just grown, as the arrays of _structure.Records. Its inputs must still live."""
         return write_records(&self.growth, every_node, leaf_of_row)

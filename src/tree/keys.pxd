@@ -30,8 +30,8 @@ cdef inline void find_range(const int32_t* keys, Py_ssize_t n, Lane* lane) noexc
     lane.low, lane.high = low, high
 
 
-cdef inline void gather(const rank_t* ranks, Py_ssize_t step, const int32_t* rows, Py_ssize_t n, int32_t* keys,
-                        Lane* lane) noexcept nogil:
+cdef inline void gather(const rank_t* ranks, Py_ssize_t step, const int32_t* rows, Py_ssize_t n,
+                        int32_t* keys, Lane* lane) noexcept nogil:
     cdef int32_t key, low = 0x7FFFFFFF, high = 0
     cdef Py_ssize_t i, j
     if n < VECTOR_RANGE_ROWS:

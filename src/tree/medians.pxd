@@ -18,7 +18,7 @@ cdef struct Cut:  # between sorted rows k and k + 1
 
 
 cdef inline Py_ssize_t descend(const double* sums, Py_ssize_t n, double wanted, double* below) noexcept nogil:
-    """The first rank at which the weight reaches `wanted`. `below` gets the weight and the amount before it."""
+    """The first rank at which the weight reaches `wanted`. `below` gets both sums before it."""
     cdef Py_ssize_t at = 0, stride = 1 << (bit_length(n) - 1)
     cdef double weight = 0, amount = 0
     while stride:
@@ -52,12 +52,14 @@ cdef inline void sweep(Search* s, Py_ssize_t output, bint backward, Cut* cuts) n
         median = s.node.sorted_targets[offset + descend(sums, n, weight / 2 * (1 - 1e-13), below)]
         cuts[k].loss += (amount - 2 * below[1]) - median * (weight - 2 * below[0])
         if p.monotonic != NULL:  # the very value that the child would predict
-            median = (median + s.node.sorted_targets[offset + descend(sums, n, weight / 2 * (1 + 1e-13), below)]) / 2
+            at = descend(sums, n, weight / 2 * (1 + 1e-13), below)
+            median = (median + s.node.sorted_targets[offset + at]) / 2
         cuts[k].medians[backward] = median
         cuts[k].left_weight = s.node.totals[0] - weight if backward else weight
 
 
-cdef inline bint cut_is_allowed(const Search* s, const Lane* lane, const Cut* cut, Py_ssize_t n_left) noexcept nogil:
+cdef inline bint cut_is_allowed(const Search* s, const Lane* lane, const Cut* cut,
+                                Py_ssize_t n_left) noexcept nogil:
     cdef Problem* p = s.problem
     cdef double lighter = min(cut.left_weight, s.node.totals[0] - cut.left_weight) * s.node.weight_unit
     if min(n_left, s.node.n - n_left) < p.rules.min_leaf or max(lighter, 0.0) < p.rules.min_leaf_weight:

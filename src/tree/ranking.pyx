@@ -63,7 +63,8 @@ cdef Py_ssize_t rank_by_counting(double* values, Py_ssize_t n, uint32_t* ranks, 
     return n_levels
 
 
-cdef Py_ssize_t rank_by_sorting(double* values, Py_ssize_t n, uint32_t* ranks, uint64_t* order) noexcept nogil:
+cdef Py_ssize_t rank_by_sorting(double* values, Py_ssize_t n, uint32_t* ranks,
+                                uint64_t* order) noexcept nogil:
     """As rank_by_counting, for any values. `ranks` has room for 2 n."""
     cdef double* levels = <double*>order
     cdef double value, previous = -INFINITY
@@ -84,7 +85,8 @@ cdef void narrow(const uint32_t* ranks, Py_ssize_t n, rank_t* out, Py_ssize_t st
         out[i * step] = <rank_t>ranks[i]
 
 
-cdef void store_ranks(const uint32_t* ranks, Py_ssize_t n, void* out, int width, Py_ssize_t step) noexcept nogil:
+cdef void store_ranks(const uint32_t* ranks, Py_ssize_t n, void* out, int width,
+                      Py_ssize_t step) noexcept nogil:
     if width == 1:
         narrow(ranks, n, <uint8_t*>out, step)
     elif width == 2:
@@ -164,7 +166,8 @@ cdef void widen(const rank_t* ranks, Py_ssize_t n, uint32_t* out) noexcept nogil
 
 cdef int transpose(void* context, Py_ssize_t block, int worker) except -1 nogil:
     cdef RankedData* data = <RankedData*>context
-    cdef Py_ssize_t j, first = block * TRANSPOSE_ROWS, n = min(<Py_ssize_t>TRANSPOSE_ROWS, data.n_rows - first)
+    cdef Py_ssize_t j, first = block * TRANSPOSE_ROWS
+    cdef Py_ssize_t n = min(<Py_ssize_t>TRANSPOSE_ROWS, data.n_rows - first)
     cdef uint32_t ranks[TRANSPOSE_ROWS]
     cdef char* out = data.by_row + first * data.n_features * data.row_width
     for j in range(data.n_features):
@@ -236,4 +239,4 @@ cdef class Ranks:
         self.arrays, data.sparse = (csc, csr), True
         data.rows_of_column, data.columns_of_row = sparse_index(csc[0], csc[1]), sparse_index(csr[0], csr[1])
         with nogil:
-            parallel_for(rank_sparse, &job, (data.n_features + SPARSE_COLUMNS - 1) // SPARSE_COLUMNS, n_threads)
+            parallel_for(rank_sparse, &job, (data.n_features - 1) // SPARSE_COLUMNS + 1, n_threads)

@@ -14,7 +14,7 @@ cdef struct Output:
 
 
 cdef Py_ssize_t list_in_preorder(const Growth* g, int32_t* order, Py_ssize_t n_nodes) noexcept nogil:
-    """The waiting right children are stacked at the end of `order`. Returns the number of categorical splits."""
+    """The waiting right children are stacked at the end of `order`. Counts the categorical splits."""
     cdef Py_ssize_t k, top = n_nodes, n_sets = 0
     cdef int32_t node = 0
     for k in range(n_nodes):
@@ -50,7 +50,8 @@ cdef void write_classes(Growth* g, const Node* node, Output* out) noexcept nogil
         summarise(g.team, &task, &unused)
     for c in range(node.n_classes):
         if node.n_classes > p.n_outputs:
-            out.column[c], out.value[c] = g.team.class_of_channel[c + 1], g.team.totals[c + 1] / g.team.totals[0]
+            out.column[c] = g.team.class_of_channel[c + 1]
+            out.value[c] = g.team.totals[c + 1] / g.team.totals[0]
         else:
             out.column[c], out.value[c] = p.labels[c * p.data.n_rows + p.rows[node.start]], 1
     out.n_entries[0] = node.n_classes

@@ -9,8 +9,8 @@ from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memset
 
 from simd.vector cimport (
-    D_LANES, F_LANES, lowest_bit, vd, vd_fma, vd_le, vd_load, vd_load_ints, vd_select, vd_splat, vd_store, vd_sum, vi,
-    vi_bits, vi_le, vi_load, vi_splat, vl,
+    D_LANES, F_LANES, lowest_bit, vd, vd_fma, vd_le, vd_load, vd_load_ints, vd_select, vd_splat, vd_store,
+    vd_sum, vi, vi_bits, vi_le, vi_load, vi_splat, vl,
 )
 from tree.bounds cimport open_bins
 from tree.criteria cimport consider
@@ -60,6 +60,7 @@ cdef inline void scan_pairs(Search* s) noexcept nogil:
     cdef Problem* p = s.problem
     cdef Py_ssize_t i, at, lane, output, n = s.node.n, stride = s.node.stride
     cdef const double* weights = s.node.weights
+    cdef const double* amounts = s.node.amounts
     cdef const int32_t* keys = s.keys
     cdef double* cuts = s.cuts
     cdef double* table = s.table
@@ -70,10 +71,10 @@ cdef inline void scan_pairs(Search* s) noexcept nogil:
             cuts[i * D_LANES + lane] = keys[lane * n + i]
     if s.node.two_sums and p.n_classes:
         for i in range(s.node.n_vectors):
-            vd_store(first + i * D_LANES, vd_load(weights + i * D_LANES) - vd_load(s.node.amounts + i * D_LANES))
-        pair_two_sums(cuts, n, first, s.node.amounts, table + D_LANES, stride)
+            vd_store(first + i * D_LANES, vd_load(weights + i * D_LANES) - vd_load(amounts + i * D_LANES))
+        pair_two_sums(cuts, n, first, amounts, table + D_LANES, stride)
     elif s.node.two_sums:
-        pair_two_sums(cuts, n, weights, s.node.amounts, table, stride)
+        pair_two_sums(cuts, n, weights, amounts, table, stride)
         for i in range(n):
             vd_store(table + i * stride + 2 * D_LANES, vd_splat(0))
     else:
@@ -83,7 +84,7 @@ cdef inline void scan_pairs(Search* s) noexcept nogil:
                 pair_row(cuts, n, i, weights[i], table, stride)
             for output in range(p.n_outputs):
                 at = output * s.node.span + i
-                amount = weights[i] if p.n_classes else s.node.amounts[at]
+                amount = weights[i] if p.n_classes else amounts[at]
                 pair_row(cuts, n, i, amount, table + s.node.channels[at], stride)
     if p.rules.min_leaf > 1:
         for i in range(n):
@@ -113,7 +114,8 @@ cdef inline void add_to_cells(double* table, const uint32_t* cells, Py_ssize_t n
                     channel[cells[lane * CHUNK + i]] += amount
 
 
-cdef inline void count_into_bins(Search* s, const int32_t* offsets, const int* shifts, Py_ssize_t n_bins) noexcept nogil:
+cdef inline void count_into_bins(Search* s, const int32_t* offsets, const int* shifts,
+                                 Py_ssize_t n_bins) noexcept nogil:
     """A key's bin is (key - offset) >> shift."""
     cdef Problem* p = s.problem
     cdef uint32_t cells[MAX_LANES * CHUNK]
@@ -179,13 +181,14 @@ cdef inline void add_fine_cut(Search* s, const Lane* lane, int32_t cut, bint wan
 
 cdef inline void move_left(Search* s, uint32_t position, double sign) noexcept nogil:
     cdef Problem* p = s.problem
-    cdef Py_ssize_t output, at = position
-    cdef double weight = sign * s.node.weights[at]
+    cdef Py_ssize_t output, at
+    cdef double weight = sign * s.node.weights[position], amount
     s.running[0] += weight
     s.running[s.node.n_sums + 1] += sign
     for output in range(p.n_outputs):
-        s.running[<size_t>s.node.channels[at] // D_LANES] += weight if p.n_classes else sign * s.node.amounts[at]
-        at += s.node.span
+        at = output * s.node.span + position
+        amount = weight if p.n_classes else sign * s.node.amounts[at]
+        s.running[<size_t>s.node.channels[at] // D_LANES] += amount
 
 
 cdef inline void cover_open_bins(const Search* s, int index, Py_ssize_t n_bins, int32_t* ends) noexcept nogil:
@@ -212,7 +215,8 @@ cdef inline Py_ssize_t rows_of_open_bins(Search* s, int index, Py_ssize_t n_bins
     cdef uint64_t near
     cdef vi bins
     cover_open_bins(s, index, n_bins, ends)
-    cdef vi low = vi_splat(ends[0]), gap_low = vi_splat(ends[1]), gap_high = vi_splat(ends[2]), high = vi_splat(ends[3])
+    cdef vi low = vi_splat(ends[0]), gap_low = vi_splat(ends[1])
+    cdef vi gap_high = vi_splat(ends[2]), high = vi_splat(ends[3])
     for block in range((n + 63) // 64):
         near = 0
         for k in range(64 // F_LANES):
@@ -325,8 +329,8 @@ cdef inline void scan_sparse(Search* s, Lane* lane) noexcept nogil:
     memset(s.running, 0, (s.node.n_sums + 2) * sizeof(double))
     while <int32_t>(items[n_negative] >> 32) < zero:
         move_left(s, <uint32_t>items[n_negative], 1)
+        add_fine_cut(s, lane, items[n_negative] >> 32, items[n_negative] >> 32 != items[n_negative + 1] >> 32)
         n_negative += 1
-        add_fine_cut(s, lane, items[n_negative - 1] >> 32, items[n_negative - 1] >> 32 != items[n_negative] >> 32)
     for c in range(s.node.n_sums + 2):
         s.running[c] = s.node.totals[c]
     for i in range(n_items - 1, n_negative - 1, -1):

@@ -23,6 +23,14 @@ cdef struct SharedDraws:
     Py_ssize_t block_size
 
 
+cdef inline int account(Search* s, Py_ssize_t work) except -1 nogil:
+    s.unchecked_work += work
+    if s.unchecked_work > CHECKPOINT_WORK:
+        s.unchecked_work = 0
+        checkpoint()
+    return 0
+
+
 cdef inline int scan_lanes(Search* s) except -1 nogil:
     cdef int k
     if s.n_lanes == 0:
@@ -32,6 +40,7 @@ cdef inline int scan_lanes(Search* s) except -1 nogil:
     if s.problem.rules.criterion == ABSOLUTE_ERROR:
         for k in range(s.n_lanes):
             scan_medians(s, s.lanes + k, s.keys + k * s.node.n)
+            account(s, s.node.n * s.node.stride)
     elif s.problem.rules.random_cuts:
         scan_given_cuts(s)
     elif s.node.n <= PAIRS_ROWS:
@@ -39,11 +48,7 @@ cdef inline int scan_lanes(Search* s) except -1 nogil:
     else:
         scan_histogram(s)
     s.n_lanes = 0
-    s.unchecked_work += s.node.n * s.node.stride
-    if s.unchecked_work > CHECKPOINT_WORK:
-        s.unchecked_work = 0
-        checkpoint()
-    return 0
+    return account(s, s.node.n * s.node.stride)
 
 
 cdef inline int commit_lane(Search* s) except -1 nogil:
@@ -53,7 +58,8 @@ cdef inline int commit_lane(Search* s) except -1 nogil:
     return 0
 
 
-cdef inline int add_variant(Search* s, Py_ssize_t draw, int32_t feature, int32_t variant, int rank) except -1 nogil:
+cdef inline int add_variant(Search* s, Py_ssize_t draw, int32_t feature, int32_t variant,
+                            int rank) except -1 nogil:
     cdef Lane* lane = s.lanes + s.n_lanes
     cdef int32_t* keys = s.keys + s.n_lanes * s.node.n
     lane.feature, lane.variant, lane.priority = feature, variant, <int64_t>draw << 32 | rank
@@ -95,7 +101,7 @@ cdef inline int32_t last_rank_within(const double* levels, const int32_t* keys, 
 
 
 cdef inline void draw_cut(Search* s, Lane* lane, int32_t* keys) noexcept nogil:
-    """A threshold uniform over the node's values, and a side for the missing; or a random set of categories."""
+    """A threshold uniform over the node's range and a side for the missing, or a set of categories."""
     cdef const Column* column = s.problem.data.columns + lane.feature
     cdef uint64_t seed = s.node.task.seed + 1
     cdef int32_t high = lane.high
@@ -127,6 +133,7 @@ cdef inline int add_feature(Search* s, Py_ssize_t draw, int32_t feature) except 
     cdef const Column* column = p.data.columns + feature
     cdef Lane* lane = s.lanes + s.n_lanes
     cdef int32_t* keys = s.keys + s.n_lanes * s.node.n
+    cdef const int64_t* column_starts = p.data.rows_of_column.starts
     cdef uint64_t bit = <uint64_t>(feature < 64) << (feature & 63)
     if s.node.task.constant & bit:
         return 0
@@ -136,11 +143,11 @@ cdef inline int add_feature(Search* s, Py_ssize_t draw, int32_t feature) except 
             return 0
         if not (p.rules.random_cuts or column.categorical or p.rules.criterion == ABSOLUTE_ERROR):
             scan_sparse(s, lane)
-            return 0
+            return account(s, 1 + column_starts[feature + 1] - column_starts[feature])
     load_ranks(s, lane, keys)
     if lane.low == lane.high:
         s.node.task.constant |= bit
-        return 0
+        return account(s, s.node.n)
     s.varies = True
     if p.rules.random_cuts:
         draw_cut(s, lane, keys)
@@ -211,7 +218,9 @@ cdef inline int find_split(Search* s, int n_threads) except -1 nogil:
     Drawing goes on past max_features only while every feature has been constant.
     """
     cdef Py_ssize_t k, draw = 0, n_features = s.problem.data.n_features, wanted = s.problem.rules.max_features
-    cdef double perfect = s.node.loss + s.node.rounder if s.node.n <= PAIRS_ROWS and s.node.loss > 0 else INFINITY
+    cdef double perfect = INFINITY
+    if s.node.n <= PAIRS_ROWS and s.node.loss > 0:  # small nodes are never shared, so all threads stop alike
+        perfect = s.node.loss + s.node.rounder
     begin_search(s)
     if s.problem.data.sparse:
         mark_stored_features(s)
@@ -226,4 +235,4 @@ cdef inline int find_split(Search* s, int n_threads) except -1 nogil:
     for k in range(draw):
         s.features[s.picks[k]] = s.picks[k]
         s.features[k] = k
-    return 0
+    return account(s, draw)

@@ -24,7 +24,8 @@ cdef inline uint64_t ordered_bits(double value) noexcept nogil:
     return <uint64_t>(bits ^ (bits >> 63)) ^ (<uint64_t>(bits >= 0) << 63)
 
 
-cdef inline void group_by_radix(uint64_t* items, uint64_t* spare, Py_ssize_t n, int index_bits) noexcept nogil:
+cdef inline void group_by_radix(uint64_t* items, uint64_t* spare, Py_ssize_t n,
+                                int index_bits) noexcept nogil:
     """A stable sort by key, most significant digit first, that leaves short runs unsorted."""
     cdef uint32_t ends[(1 << RADIX_BITS) + 1]
     cdef uint64_t low = items[0], high = items[0], digit

@@ -60,7 +60,8 @@ cdef inline void record_categories(const Search* s, const Lane* lane, Node* node
             left_set[code >> 6] ^= <uint64_t>1 << (code & 63)
 
 
-cdef inline Py_ssize_t apply_split(Search* s, Node* node, uint64_t* left_set, Py_ssize_t n_words) noexcept nogil:
+cdef inline Py_ssize_t apply_split(Search* s, Node* node, uint64_t* left_set,
+                                   Py_ssize_t n_words) noexcept nogil:
     """Splits by s.best, and returns the number of rows that go left."""
     cdef Problem* p = s.problem
     cdef Lane lane = s.best.lane

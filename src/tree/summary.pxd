@@ -37,7 +37,8 @@ cdef inline double highest_lane(vd values) noexcept nogil:
     return highest
 
 
-cdef inline void gather_doubles(const Summary* node, const double* by_row, double* out, double padding) noexcept nogil:
+cdef inline void gather_doubles(const Summary* node, const double* by_row, double* out,
+                                double padding) noexcept nogil:
     cdef const int32_t* rows = node.rows
     cdef Py_ssize_t i, n = node.n
     for i in range(n // 2):
@@ -88,14 +89,14 @@ cdef inline void assign_channels(Search* s, Py_ssize_t output) noexcept nogil:
 
 cdef inline void total_two_classes(Summary* node) noexcept nogil:
     """Also leaves the weights of the second channel's rows in `amounts`."""
-    cdef vd first = vd_splat(0), second = vd_splat(0), weight, amount
+    cdef vd first = vd_splat(0), second = vd_splat(0), channel = vd_splat(2 * D_LANES), weight, amount
     cdef const double* weights = node.weights
     cdef const int32_t* channels = node.channels
     cdef double* amounts = node.amounts
     cdef Py_ssize_t k
     for k in range(node.n_vectors):
         weight = vd_load(weights + k * D_LANES)
-        amount = vd_select(vd_eq(vd_load_ints(channels + k * D_LANES), vd_splat(2 * D_LANES)), weight, vd_splat(0))
+        amount = vd_select(vd_eq(vd_load_ints(channels + k * D_LANES), channel), weight, vd_splat(0))
         vd_store(amounts + k * D_LANES, amount)
         first, second = first + (weight - amount), second + amount
     node.totals[1], node.totals[2] = vd_sum(first), vd_sum(second)
@@ -184,16 +185,16 @@ cdef inline double weigh_counts(Summary* node, Py_ssize_t output) noexcept nogil
     cdef const double* weights = node.weights
     cdef double* amounts = node.amounts + output * node.span
     cdef int32_t* channels = node.channels + output * node.span
-    cdef double mean = 0, target
+    cdef double mean = 0, ratio
     cdef Py_ssize_t i
     for i in range(node.n):
         mean += weights[i] * amounts[i]
     node.totals[1 + 2 * output] = mean
     mean /= node.totals[0]
     for i in range(node.n):
-        target = amounts[i]
-        amounts[i], channels[i] = weights[i] * target, (1 + 2 * output) * D_LANES
-        node.loss += weights[i] * max(0.0, (target * log(target / mean) if target > 0 else 0) - target + mean)
+        ratio = amounts[i] / mean
+        amounts[i], channels[i] = weights[i] * amounts[i], (1 + 2 * output) * D_LANES
+        node.loss += weights[i] * mean * ((ratio * log(ratio) if ratio > 0 else 0) - (ratio - 1))
     vd_store(amounts + node.n, vd_splat(0))
     return mean
 

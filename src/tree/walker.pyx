@@ -67,23 +67,25 @@ cdef struct Job:
 
 cdef uint32_t step_carefully(const Forest* forest, uint32_t at, double x) noexcept nogil:
     cdef const Entry* entry = forest.entries + at
-    cdef uint64_t code
+    cdef uint64_t code, goes_left = entry.column
     if forest.steps[at].left == at:
         return at
     if 0 <= x < 64 * forest.n_words and x == <int32_t>x:
         code = <int32_t>x
-        return forest.steps[at].left + 1 - (forest.sets[entry.more * forest.n_words + (code >> 6)] >> (code & 63) & 1)
-    return forest.steps[at].left + 1 - entry.column
+        goes_left = forest.sets[entry.more * forest.n_words + (code >> 6)] >> (code & 63) & 1
+    return forest.steps[at].left + 1 - goes_left
 
 
-cdef inline size_t advance(const Forest* forest, const Step* steps, size_t at, const value_t* row) noexcept nogil:
+cdef inline size_t advance(const Forest* forest, const Step* steps, size_t at,
+                           const value_t* row) noexcept nogil:
     cdef double x = row[steps[at].feature], threshold = steps[at].threshold
     if unlikely(unordered(x, threshold)):
         return step_carefully(forest, at, x)
     return steps[at].left + greater(x, threshold)
 
 
-cdef inline void advance_group(const Forest* forest, size_t* at, const value_t** rows, int n_steps) noexcept nogil:
+cdef inline void advance_group(const Forest* forest, size_t* at, const value_t** rows,
+                               int n_steps) noexcept nogil:
     """The walks take turns, since each step waits some twenty cycles for the one before."""
     cdef const Step* steps = forest.steps
     cdef int _, j
@@ -123,7 +125,8 @@ cdef void walk_on(const Forest* forest, const value_t* X, Py_ssize_t n_features,
             places[walks[group * GROUP + j] & 0xFFFF] = at[j]
 
 
-cdef Py_ssize_t drop_ended(const Step* steps, uint32_t* walks, Py_ssize_t n_walks, const uint32_t* places) noexcept nogil:
+cdef Py_ssize_t drop_ended(const Step* steps, uint32_t* walks, Py_ssize_t n_walks,
+                           const uint32_t* places) noexcept nogil:
     cdef Py_ssize_t i, n_left = 0
     cdef uint32_t walk, at
     for i in range(n_walks):
@@ -133,8 +136,8 @@ cdef Py_ssize_t drop_ended(const Step* steps, uint32_t* walks, Py_ssize_t n_walk
     return n_left
 
 
-cdef void walk_tile(const Job* job, const value_t* X, Py_ssize_t n_rows, Py_ssize_t first_tree, Py_ssize_t n_trees,
-                    uint32_t* places) noexcept nogil:
+cdef void walk_tile(const Job* job, const value_t* X, Py_ssize_t n_rows, Py_ssize_t first_tree,
+                    Py_ssize_t n_trees, uint32_t* places) noexcept nogil:
     """Leaves each walk's leaf in places[tree][row]."""
     cdef const Forest* forest = job.forest
     cdef uint32_t walks[TILE + GROUP]
@@ -144,7 +147,8 @@ cdef void walk_tile(const Job* job, const value_t* X, Py_ssize_t n_rows, Py_ssiz
         n_steps = 0
         if n_rows >= GROUP:
             n_steps = forest.openings[first_tree + t]
-            walk_from_root(forest, forest.roots[first_tree + t], n_steps, X, n_rows, job.n_features, places + t * n_rows)
+            walk_from_root(forest, forest.roots[first_tree + t], n_steps, X, n_rows, job.n_features,
+                           places + t * n_rows)
         else:
             for i in range(n_rows):
                 places[t * n_rows + i] = forest.roots[first_tree + t]
@@ -180,7 +184,8 @@ cdef void collect(const Job* job, Py_ssize_t first_row, Py_ssize_t n_rows, Py_ss
             sums[i * width + entry.column] += entry.amount
 
 
-cdef void scatter(const Job* job, Py_ssize_t first_row, Py_ssize_t n_rows, value_t* dense, bint erase) noexcept nogil:
+cdef void scatter(const Job* job, Py_ssize_t first_row, Py_ssize_t n_rows, value_t* dense,
+                  bint erase) noexcept nogil:
     cdef Py_ssize_t i, k
     for i in range(n_rows):
         for k in range(job.row_starts[first_row + i], job.row_starts[first_row + i + 1]):
@@ -230,11 +235,13 @@ cdef class Packed:
         cdef Step* steps = <Step*>&wide[0]
         self.memory, self.n_features = (wide, narrow, sets), n_features
         self.forest = Forest(steps, <Entry*>(steps + n_nodes), &narrow[0], <uint32_t*>&narrow[n_nodes],
-                             &narrow[n_nodes + n_trees], &narrow[n_nodes + 2 * n_trees], &sets[0, 0], sets.shape[1])
+                             &narrow[n_nodes + n_trees], &narrow[n_nodes + 2 * n_trees],
+                             &sets[0, 0], sets.shape[1])
 
     def pack(self, Py_ssize_t tree, uint32_t root, uint32_t next_entry, uint32_t next_set,
              const int32_t[::1] feature, const double[::1] threshold, const uint8_t[::1] missing_left,
-             const int32_t[::1] count, const int32_t[::1] n_entries, const int32_t[::1] column, const double[::1] amount):
+             const int32_t[::1] count, const int32_t[::1] n_entries, const int32_t[::1] column,
+             const double[::1] amount):
         """Lays one tree out from step `root` on, with siblings side by side."""
         cdef Forest* f = &self.forest
         cdef uint32_t[:, ::1] waiting = np.empty((threshold.shape[0] + 1, 2), np.uint32)
@@ -267,7 +274,7 @@ cdef class Packed:
                 f.openings[tree] = f.depths[tree]
 
     def walk(self, values, tuple pattern, Py_ssize_t first_tree, Py_ssize_t last_tree, out, int n_threads):
-        """Adds to a float64 `out`, or fills an intp one with leaves. `pattern` is a CSR's (indptr, indices)."""
+        """Adds to a float64 `out`, or fills an intp one with leaves. `pattern` is that of a CSR."""
         cdef Job job
         cdef Py_buffer source, target
         cdef const int64_t[::1] row_starts
@@ -275,11 +282,13 @@ cdef class Packed:
         cdef uint8_t[::1] dense
         job.forest, job.first_tree, job.last_tree = &self.forest, first_tree, last_tree
         job.n_rows, job.width = out.shape
+        if job.n_rows == 0:
+            return
         job.n_features, job.itemsize, job.row_starts = self.n_features, values.itemsize, NULL
         n_threads = min(n_threads, 1 + job.n_rows * (last_tree - first_tree) // THREADED_WALKS)
         cdef Py_ssize_t most = BLOCK_BYTES // (job.n_features * job.itemsize)
         most = min(max(most, MIN_BLOCK_ROWS if pattern is None else 1), <Py_ssize_t>TILE)
-        cdef Py_ssize_t n_blocks = max(1, (job.n_rows + most * n_threads - 1) // (most * n_threads)) * n_threads
+        cdef Py_ssize_t n_blocks = ((job.n_rows - 1) // (most * n_threads) + 1) * n_threads
         job.block_rows = max(1, (job.n_rows + n_blocks - 1) // n_blocks)
         if pattern is not None:
             row_starts, indices = pattern
