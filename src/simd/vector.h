@@ -54,6 +54,11 @@ enum {
     BYTE_TILE_ROWS = 6,
 #endif
     FAST_BYTE_DOT = VECTOR_BYTES >= 32,
+#if defined(__AVX2__) || defined(__aarch64__)
+    FAST_BYTE_SHUFFLE = 1,
+#else
+    FAST_BYTE_SHUFFLE = 0,
+#endif
 };
 
 typedef float vf __attribute__((vector_size(VECTOR_BYTES)));
@@ -152,6 +157,20 @@ OP unsigned vl_bits(vl m) { return (m[0] & 1) | (m[1] & 2); }
 OP vd vd_load_floats(const float *p) { return (vd){p[0], p[1]}; }
 OP vd vd_load_ints(const int32_t *p) { return (vd){p[0], p[1]}; }
 #endif
+
+/* to[i] = from[order[i]] for 16 bytes, where every order[i] is below 16. */
+typedef uint8_t bytes16 __attribute__((vector_size(16)));
+OP vl2 vl2_shuffle_bytes(vl2 from, const uint8_t *order) {
+#if defined(__AVX2__)
+    return (vl2)_mm_shuffle_epi8((__m128i)from, _mm_loadu_si128((const __m128i *)order));
+#elif defined(__aarch64__)
+    return (vl2)vqtbl1q_u8((uint8x16_t)from, vld1q_u8(order));
+#else
+    bytes16 to;
+    for (int i = 0; i < 16; i++) to[i] = ((bytes16)from)[order[i]];
+    return (vl2)to;
+#endif
+}
 
 #define SUM_OP(V, T, TOTAL)                                                                  \
     OP T V##_sum(V v) {                                                                      \

@@ -2,7 +2,7 @@
 # Never mix a vector with a scalar or compare with < or ==: splat constants, and use lt, le and eq.
 # Vectors live in locals. Memory is read and written with load and store, which need no alignment.
 
-from libc.stdint cimport int8_t, int32_t, int64_t
+from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t
 
 
 cdef extern from "vector.h" nogil:
@@ -20,6 +20,7 @@ cdef extern from "vector.h" nogil:
         BYTE_RANGE
         BYTE_TILE_ROWS
         FAST_BYTE_DOT
+        FAST_BYTE_SHUFFLE
 
     vf vf_load(const float* p)
     void vf_store(float* p, vf v)
@@ -93,7 +94,7 @@ cdef extern from "vector.h" nogil:
     vl2 vl2_load(const int64_t* p)
     void vl2_store(int64_t* p, vl2 v)
     vl2 vl2_splat(int64_t x)
-    int64_t vl2_lane(vl2 v, int lane)
+    vl2 vl2_shuffle_bytes(vl2 source, const uint8_t* order)
 
     int lowest_bit "__builtin_ctzll"(unsigned long long bits)
     int count_bits "__builtin_popcountll"(unsigned long long bits)
