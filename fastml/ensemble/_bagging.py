@@ -37,7 +37,7 @@ class Bootstrap:
             self.shares = np.cumsum(weights, dtype=np.float64)
             self.shares /= self.shares[-1]
             n_steps = 2 << self.n_rows.bit_length()
-            self.guide = np.searchsorted(self.shares, np.arange(n_steps) / n_steps, side="right")
+            self.guide = np.bincount(np.ceil(self.shares * n_steps).astype(np.intp))[:n_steps].cumsum()
 
     def counts(self, seed: int, drawn: Array | None = None) -> Array:
         """How often each row is drawn."""
