@@ -5,7 +5,7 @@
 
 from simd.vector cimport (
     vd, vd_as_vl, vd_fma, vd_lt, vd_select, vd_splat, vf, vf_as_vi, vf_fma, vf_max, vf_splat, vi_as_vf,
-    vi_splat, vl_as_vd, vl_splat,
+    vi_splat, vl, vl_as_vd, vl_splat,
 )
 
 
@@ -45,3 +45,21 @@ cdef inline vd vd_logistic(vd x) noexcept nogil:
     """1 / (1 + e^-x), for any x."""
     cdef vd clipped = vd_select(vd_lt(x, vd_splat(-700)), vd_splat(-700), x)
     return vd_splat(1) / (vd_splat(1) + vd_exp(-clipped))
+
+
+cdef inline vd vd_log1p(vd x) noexcept nogil:
+    """log(1 + x) for 0 <= x < 2^1022, to a few units in the last place.
+
+    With 1 + x = 2^k (1 + f) and 1 + f within a factor sqrt(2) of 1, it is k log 2 + 2 atanh(f / (2 + f)).
+    """
+    cdef vd one = vd_splat(1), shifter = vd_splat(4503599627370496.0)  # 2^52: its low bits hold an integer
+    cdef vl exponent = vd_as_vl((one + x) * vd_splat(1.4142135623730951)) & vl_splat(0x7FF0000000000000)
+    cdef vd k = vl_as_vd(vd_as_vl(shifter) | exponent >> vl_splat(52)) - shifter - vd_splat(1023)
+    cdef vd shrink = vl_as_vd(vl_splat(0x7FE0000000000000) - exponent)  # 2^-k
+    cdef vd f = vd_fma(x, shrink, shrink - one), s = f / (vd_splat(2) + f)
+    cdef vd square = s * s, fourth = square * square, even = vd_splat(2.0 / 17), odd = vd_splat(2.0 / 19)
+    cdef int power
+    for power in range(13, 0, -4):  # two short chains instead of one long one
+        even = vd_fma(even, fourth, vd_splat(2.0 / power))
+        odd = vd_fma(odd, fourth, vd_splat(2.0 / (power + 2)))
+    return vd_fma(k, vd_splat(0.6931471805599453), s * vd_fma(odd, square, even))
