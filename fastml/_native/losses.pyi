@@ -1,0 +1,11 @@
+from fastml._runtime.types import Array
+
+def evaluate(
+    formula: int,
+    parameter: float,
+    y: Array,
+    raw: Array,
+    weights: Array | None,
+    derivatives: Array | None,
+    n_threads: int,
+) -> Array: ...
