@@ -6,5 +6,14 @@ from fastml.tree._classes import (
     ExtraTreeClassifier,
     ExtraTreeRegressor,
 )
+from fastml.tree._export import export_graphviz, export_text, plot_tree
 
-__all__ = ["DecisionTreeClassifier", "DecisionTreeRegressor", "ExtraTreeClassifier", "ExtraTreeRegressor"]
+__all__ = [
+    "DecisionTreeClassifier",
+    "DecisionTreeRegressor",
+    "ExtraTreeClassifier",
+    "ExtraTreeRegressor",
+    "export_graphviz",
+    "export_text",
+    "plot_tree",
+]
