@@ -12,8 +12,10 @@ PARAMETERS = {
     # Trees and forests
     "IsolationForest": {"n_estimators": 20},
     # Boosting and ferns
-    "HistGradientBoosting*": {"max_iter": 10, "min_samples_leaf": 5},
+    "HistGradientBoosting*": {"max_iter": 10, "min_samples_leaf": 1},
 }
+
+TAKES_INFINITY = ("HistGradientBoostingClassifier", "HistGradientBoostingRegressor")  # as in scikit-learn
 
 RANDOMISED = "Weights equal repeated rows only in distribution, since the method draws rows at random."
 
@@ -31,4 +33,5 @@ EXPECTED_FAILURES = {
     "*Forest*": {"check_sample_weight_equivalence_*": RANDOMISED},
     # Boosting and ferns
     "AdaBoostRegressor": {"check_sample_weight_equivalence_*": RANDOMISED},
+    "RandomFernsClassifier": {"check_sample_weight_equivalence_*": RANDOMISED},
 }

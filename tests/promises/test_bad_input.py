@@ -15,6 +15,7 @@ from promises.catalog import (
     takes_sparse,
     takes_weights,
 )
+from promises.exceptions import TAKES_INFINITY
 from scipy.sparse import csr_array
 from sklearn.base import clone
 from sklearn.utils import get_tags
@@ -28,10 +29,15 @@ def with_value(array, value):
     return changed
 
 
+def infinite(model, X):
+    return [] if type(model).__name__ in TAKES_INFINITY else [with_value(X, np.inf)]
+
+
 def bad_fits(model):
     """(X, y, keywords, what the error must mention), with a different width from the usual problem."""
     X, y, _ = problem(model, 60, 4, seed=1)
-    yield with_value(X, np.inf), y, {}, "X"
+    for bad in infinite(model, X):
+        yield bad, y, {}, "X"
     yield with_value(X, "text"), y, {}, "text"
     yield X[:0], y[:0], {}, "0 sample"
     yield X[:, 0], y, {}, "2D|2-dim"
@@ -70,7 +76,7 @@ def test_bad_queries_are_refused(model):
     X, y, queries = problem(model)
     model.fit(X, y)
     for method in (getattr(model, name) for name in METHODS if hasattr(model, name)):
-        for bad in (queries[:, 1:], np.hstack([queries, queries]), queries[0], with_value(queries, np.inf)):
+        for bad in (queries[:, 1:], np.hstack([queries, queries]), queries[0], *infinite(model, queries)):
             with pytest.raises(ValueError, match=r"features|2D|infinity"):
                 method(bad)
 
