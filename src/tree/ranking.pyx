@@ -5,20 +5,23 @@ Whole numbers in a small range are ranked by counting, and other columns by sort
 
 import numpy as np
 
-from libc.math cimport INFINITY, isnan
+from cpython.buffer cimport PyBUF_WRITE
+from cpython.memoryview cimport PyMemoryView_FromMemory
+from libc.math cimport INFINITY, floor, isnan
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
-from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memcpy, memset
 
 from fastml._native.pool cimport checkpoint, parallel_for
+from runtime.atomic cimport fetch_add
 from tree.columns cimport Column, RankedData, SparseIndex, rank_t
-from tree.sorting cimport argsort
+from tree.sorting cimport argsort, pack_values, unpack_order
 
 cdef enum:
     LINE_COLUMNS = 8  # columns read together, so that a cache line of X is fetched once
     TRANSPOSE_ROWS = 256
     SPARSE_COLUMNS = 64
     MIN_SCRATCH = 256  # so that byte-valued columns are counted however few the rows
+    NUMPY_SORT_VALUES = 8192  # from here on it pays to take the GIL for NumPy's sort
     THREADED_VALUES = 4096
 
 ctypedef fused value_t:
@@ -32,6 +35,8 @@ cdef struct Job:
     Py_ssize_t group  # columns in a block
     Py_ssize_t capacity
     double* scratch  # per worker, `capacity` words each: order, spare, then the block's columns
+    double* store  # for all levels and ranks: one allocation, which the system can back with huge pages
+    Py_ssize_t n_stored
 
 
 cdef Py_ssize_t rank_by_counting(double* values, Py_ssize_t n, uint32_t* ranks, uint32_t* table,
@@ -40,6 +45,9 @@ cdef Py_ssize_t rank_by_counting(double* values, Py_ssize_t n, uint32_t* ranks, 
     cdef double low = INFINITY, high = -INFINITY
     cdef Py_ssize_t i, n_levels = 0
     cdef int32_t offset, missing
+    cdef double gap = values[n // 2] - values[0]
+    if floor(gap) < gap:
+        return 0
     for i in range(n):
         low = min(values[i], low)
         if values[i] > high and values[i] != INFINITY:
@@ -63,19 +71,34 @@ cdef Py_ssize_t rank_by_counting(double* values, Py_ssize_t n, uint32_t* ranks, 
     return n_levels
 
 
+cdef int sort_with_numpy(uint64_t* items, Py_ssize_t n) except -1:
+    """NumPy's sort is vectorised, and runs without the GIL."""
+    np.frombuffer(PyMemoryView_FromMemory(<char*>items, n * sizeof(uint64_t), PyBUF_WRITE), np.uint64).sort()
+    return 0
+
+
 cdef Py_ssize_t rank_by_sorting(double* values, Py_ssize_t n, uint32_t* ranks,
-                                uint64_t* order) noexcept nogil:
+                                uint64_t* order) except -1 nogil:
     """As rank_by_counting, for any values. `ranks` has room for 2 n."""
-    cdef double* levels = <double*>order
-    cdef double value, previous = -INFINITY
-    cdef Py_ssize_t i, row, n_levels = 0
-    argsort(values, n, order, <uint64_t*>ranks)
+    cdef double* levels = <double*>ranks
+    cdef double previous = -INFINITY
+    cdef Py_ssize_t i, n_levels = 0
+    if n < NUMPY_SORT_VALUES:
+        argsort(values, n, order, <uint64_t*>ranks)
+    else:
+        pack_values(values, n, order)
+        with gil:
+            sort_with_numpy(order, n)
+        unpack_order(values, n, order, <uint64_t*>ranks)
+    for i in range(n):  # apart from the next loop, whose stores would wait for these scattered loads
+        levels[i] = values[order[i]]
     for i in range(n):
-        row = order[i]
-        value = values[row]
-        n_levels += value != previous
-        ranks[row], levels[n_levels - 1], previous = n_levels - 1, value, value
-    memcpy(values, levels, n_levels * sizeof(double))
+        n_levels += levels[i] != previous
+        previous = levels[i]
+        values[n_levels - 1] = previous
+        order[i] = order[i] << 32 | (n_levels - 1)
+    for i in range(n):
+        ranks[order[i] >> 32] = <uint32_t>order[i]
     return n_levels
 
 
@@ -104,10 +127,7 @@ cdef int rank_column(Job* job, Column* column, double* values, Py_ssize_t n, dou
     column.has_missing = values[n_levels - 1] == INFINITY
     column.n_levels = n_levels - column.has_missing
     column.width = 4 if job.data.sparse or n_levels > 1 << 16 else 2 if n_levels > 1 << 8 else 1
-    column.levels = <double*>malloc(n_levels * sizeof(double) + n * column.width)
-    if column.levels == NULL:
-        with gil:
-            raise MemoryError("There is not enough memory to rank the columns of X.")
+    column.levels = job.store + fetch_add(&job.n_stored, n_levels + (n * column.width + 7) // 8)
     column.ranks = column.levels + n_levels
     memcpy(column.levels, values, n_levels * sizeof(double))
     store_ranks(ranks, n, column.ranks, column.width, 1)
@@ -189,22 +209,24 @@ cdef class Ranks:
     """Owns a RankedData, which the grower finds at `address`."""
 
     cdef RankedData data
-    cdef object arrays
+    cdef list arrays
 
     def __cinit__(self, Py_ssize_t n_rows, const uint8_t[::1] categorical):
         cdef Py_ssize_t j
-        self.data.columns = <Column*>calloc(categorical.shape[0], sizeof(Column))
-        if self.data.columns == NULL:
-            raise MemoryError
+        self.arrays = []
+        self.data.columns = <Column*>self.reserve(categorical.shape[0] * sizeof(Column))
         self.data.n_rows, self.data.n_features = n_rows, categorical.shape[0]
         for j in range(self.data.n_features):
             self.data.columns[j].categorical = categorical[j]
 
-    def __dealloc__(self):
-        cdef Py_ssize_t j
-        for j in range(self.data.n_features):
-            free(self.data.columns[j].levels)
-        free(self.data.columns)
+    cdef void* reserve(self, Py_ssize_t n_bytes) except NULL:
+        cdef double[::1] block = np.empty(n_bytes // 8 + 1)
+        self.arrays.append(block)
+        return &block[0]
+
+    cdef double* reserve_store(self, Py_ssize_t n_values) except NULL:
+        """Room for the worst case. Only what is used takes memory."""
+        return <double*>self.reserve(12 * n_values + 24 * self.data.n_features)
 
     @property
     def address(self):
@@ -218,15 +240,14 @@ cdef class Ranks:
         cdef Py_ssize_t group = max(1, min(d // (2 * n_threads), <Py_ssize_t>LINE_COLUMNS))
         cdef Py_ssize_t capacity = data.n_rows + MIN_SCRATCH
         cdef double[::1] scratch = np.empty(min(n_threads, d) * (group + 2) * capacity)
-        cdef Job job = Job(data, <const char*>&raw[0], itemsize, group, capacity, &scratch[0])
+        cdef double* store = self.reserve_store(raw.shape[0] // itemsize)
+        cdef Job job = Job(data, <const char*>&raw[0], itemsize, group, capacity, &scratch[0], store, 0)
         with nogil:
             parallel_for(rank_dense, &job, (d + group - 1) // group, n_threads)
         scratch = None
         for j in range(d):
             data.row_width = max(data.row_width, data.columns[j].width)
-        self.arrays = np.empty(data.n_rows * d * data.row_width, np.uint8)
-        cdef uint8_t[::1] by_row = self.arrays
-        data.by_row = <char*>&by_row[0]
+        data.by_row = <char*>self.reserve(data.n_rows * d * data.row_width)
         with nogil:
             parallel_for(transpose, data, (data.n_rows + TRANSPOSE_ROWS - 1) // TRANSPOSE_ROWS, n_threads)
 
@@ -235,8 +256,10 @@ cdef class Ranks:
         cdef RankedData* data = &self.data
         cdef Py_ssize_t capacity = data.n_rows + MIN_SCRATCH
         cdef double[::1] scratch = np.empty(n_threads * 3 * capacity)
-        cdef Job job = Job(data, <const char*>&raw[0], itemsize, 1, capacity, &scratch[0])
-        self.arrays, data.sparse = (csc, csr), True
+        cdef double* store = self.reserve_store(raw.shape[0] // itemsize)
+        cdef Job job = Job(data, <const char*>&raw[0], itemsize, 1, capacity, &scratch[0], store, 0)
+        self.arrays.append((csc, csr))
+        data.sparse = True
         data.rows_of_column, data.columns_of_row = sparse_index(csc[0], csc[1]), sparse_index(csr[0], csr[1])
         with nogil:
             parallel_for(rank_sparse, &job, (data.n_features - 1) // SPARSE_COLUMNS + 1, n_threads)

@@ -21,7 +21,7 @@ cdef inline uint64_t ordered_bits(double value) noexcept nogil:
     cdef int64_t bits
     value += 0.0  # minus zero becomes zero
     memcpy(&bits, &value, 8)
-    return <uint64_t>(bits ^ (bits >> 63)) ^ (<uint64_t>(bits >= 0) << 63)
+    return <uint64_t>bits ^ (<uint64_t>(bits >> 63) | <uint64_t>1 << 63)
 
 
 cdef inline void group_by_radix(uint64_t* items, uint64_t* spare, Py_ssize_t n,
@@ -74,28 +74,36 @@ cdef inline void sort_items(uint64_t* items, uint64_t* spare, Py_ssize_t n, int 
     items[n - 1] = top
 
 
-cdef inline void argsort(const double* values, Py_ssize_t n, uint64_t* order, uint64_t* spare) noexcept nogil:
-    """The stable order of values without NaN. Bits that do not fit beside the index get a second sort."""
+cdef inline void pack_values(const double* values, Py_ssize_t n, uint64_t* items) noexcept nogil:
+    """Items whose keys are the leading bits of values without NaN."""
     cdef int index_bits = bit_length(n)
-    cdef uint64_t low = ordered_bits(values[0]), high = low, one = 1, prefix, rest
-    cdef uint64_t index_mask = (one << index_bits) - 1
+    cdef Py_ssize_t i
+    for i in range(n):
+        items[i] = ordered_bits(values[i]) >> index_bits << index_bits | i
+
+
+cdef inline void unpack_order(const double* values, Py_ssize_t n, uint64_t* items,
+                              uint64_t* spare) noexcept nogil:
+    """Turns the sorted items of pack_values into indices. Equal keys are sorted by the bits left out."""
+    cdef int index_bits = bit_length(n)
+    cdef uint64_t mask = (<uint64_t>1 << index_bits) - 1
     cdef Py_ssize_t i, start = 0, end
-    for i in range(n):
-        order[i] = ordered_bits(values[i])
-        low, high = min(low, order[i]), max(high, order[i])
-    cdef int dropped = max(0, bit_length(high - low) + index_bits - 64)
-    for i in range(n):
-        order[i] = (order[i] - low) >> dropped << index_bits | i
-    sort_items(order, spare, n, index_bits)
-    while dropped and start < n:
-        prefix, end = order[start] >> index_bits, start + 1
-        while end < n and order[end] >> index_bits == prefix:
+    while start < n:
+        end = start + 1
+        while end < n and items[end] ^ items[start] <= mask:
             end += 1
         if end - start > 1:
             for i in range(start, end):
-                rest = (ordered_bits(values[order[i] & index_mask]) - low) & ((one << dropped) - 1)
-                order[i] = rest << index_bits | (order[i] & index_mask)
-            sort_items(order + start, spare, end - start, index_bits)
+                items[i] = (ordered_bits(values[items[i] & mask]) & mask) << index_bits | (items[i] & mask)
+            sort_items(items + start, spare, end - start, index_bits)
+            for i in range(start + 1, end):
+                items[i] &= mask
+        items[start] &= mask
         start = end
-    for i in range(n):
-        order[i] &= index_mask
+
+
+cdef inline void argsort(const double* values, Py_ssize_t n, uint64_t* order, uint64_t* spare) noexcept nogil:
+    """The stable order of values without NaN."""
+    pack_values(values, n, order)
+    sort_items(order, spare, n, bit_length(n))
+    unpack_order(values, n, order, spare)

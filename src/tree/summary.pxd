@@ -87,6 +87,21 @@ cdef inline void assign_channels(Search* s, Py_ssize_t output) noexcept nogil:
     s.node.n_sums = n_sums
 
 
+cdef inline void assign_two_channels(Search* s) noexcept nogil:
+    """As assign_channels, without its table, where the whole problem has two classes."""
+    cdef const int32_t* rows = s.node.rows
+    cdef const int32_t* labels = s.problem.labels
+    cdef int32_t* channels = s.node.channels
+    cdef Py_ssize_t i, n = s.node.n, n_second = 0
+    cdef int32_t label
+    for i in range(n):
+        label = labels[rows[i]]
+        channels[i], n_second = (1 + label) * D_LANES, n_second + label
+    s.node.n_sums = 1 + (0 < n_second < n)
+    s.class_of_channel[1], s.class_of_channel[2] = n_second == n, 1
+    s.channel_of_class[1] = s.node.n_sums * D_LANES if n_second else 0
+
+
 cdef inline void total_two_classes(Summary* node) noexcept nogil:
     """Also leaves the weights of the second channel's rows in `amounts`."""
     cdef vd first = vd_splat(0), second = vd_splat(0), channel = vd_splat(2 * D_LANES), weight, amount
@@ -125,8 +140,11 @@ cdef inline void summarise_classes(Search* s, double* value) noexcept nogil:
     cdef Py_ssize_t c, output, n_outputs = s.problem.n_outputs
     cdef double share, weight = node.totals[0]
     node.n_sums, node.reach = 0, 1
-    for output in range(n_outputs):
-        assign_channels(s, output)
+    if s.problem.n_classes == 2 and n_outputs == 1:
+        assign_two_channels(s)
+    else:
+        for output in range(n_outputs):
+            assign_channels(s, output)
     node.positive_channel = s.channel_of_class[1] // D_LANES
     node.pure, node.two_sums = node.n_sums == n_outputs, node.n_sums == 2 and n_outputs == 1
     for c in range(1, node.n_sums + 1):

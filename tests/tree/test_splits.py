@@ -107,12 +107,12 @@ def test_sparse_input(criterion, n_classes, min_leaf):
     assert_optimal(model, stored.toarray(), y, w)
 
 
-@pytest.mark.parametrize("n", [300, 70_000])
+@pytest.mark.parametrize("n", [256, 257, 8191, 8192, 65_536, 65_537])
 def test_ranks_of_every_width_part_neighbouring_floats(n):
     x = 1 + np.arange(n) * np.finfo(float).eps
     x[0], x[-1] = -1e300, 1e300
     order = np.random.default_rng(0).permutation(n)
-    y = (order // 3) % 2 if n < 1000 else order > 40_000
+    y = (order // 3) % 2 if n < 1000 else order > n // 3
     model = DecisionTreeClassifier().fit(x[order, None], y)
     assert (model.predict(x[order, None]) == y).all()
 
