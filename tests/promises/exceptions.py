@@ -22,6 +22,7 @@ RANDOMISED = "Weights equal repeated rows only in distribution, since the method
 # {estimators: {scikit-learn's check, or a test of this suite: why it cannot pass}}
 EXPECTED_FAILURES = {
     # Neighbours and clustering
+    "KNeighbors[CR]*": {"check_sample_weight_equivalence_*": "n_neighbors counts rows, not weight."},
     "*KMeans": {"check_sample_weight_equivalence_*": RANDOMISED},
     # Support vector machines
     "NuSVC": {"check_class_weight_classifiers": "With class weights this unequal, no useful nu is feasible."},

@@ -100,7 +100,9 @@ def run_family(family, options):
     files = [str(SKLEARN / file) for file in family["files"]]
     isolation = ["-c", os.devnull, f"--rootdir={SKLEARN}", f"--confcutdir={SKLEARN}", "-pno:cacheprovider"]
     arguments = [*files, *isolation, "-q", "--disable-warnings", "--tb=short", *options]
-    return pytest.main(arguments, plugins=[Exclusions(family["excluded"]), Reworded(family.get("reworded", []))])
+    return pytest.main(
+        arguments, plugins=[Exclusions(family["excluded"]), Reworded(family.get("reworded", []))]
+    )
 
 
 def main(arguments):

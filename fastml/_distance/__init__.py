@@ -1,0 +1,1 @@
+"""Drivers of the distance engine: metrics, neighbour search and distance matrices."""

@@ -1,0 +1,42 @@
+"""Chooses the coordinates in which the low-precision screens work. Results never depend on the choice."""
+
+import math
+
+import numpy as np
+
+from fastml._native.rows import Frame, Rows
+from fastml._runtime.inputs import largest_magnitude
+from fastml._runtime.types import Array
+
+SAMPLE_SIZE = 64
+
+
+def spread_positions(n_rows: int, size: int) -> Array:
+    """Up to `size` row positions, evenly spaced."""
+    size = min(size, n_rows)
+    return np.arange(size) * n_rows // size
+
+
+def _power_of_two_inverse(size: float) -> float:
+    return math.ldexp(1.0, -min(max(math.frexp(size)[1], -500), 500))
+
+
+def frame_of(rows: Rows) -> Frame:
+    """An origin amid the bulk of the rows, and a unit that makes their offsets near 1, whatever the outliers."""
+    if rows.sparse:
+        size = largest_magnitude(rows.matrix) if rows.scale is None else 1.0
+        return Frame(np.zeros(1), _power_of_two_inverse(size))
+    sample = rows.read(spread_positions(len(rows), SAMPLE_SIZE))
+    trim = len(sample) // 8
+    middle = np.sort(sample, axis=0)[trim : len(sample) - trim]
+    origin = middle.sum(axis=0) / len(middle)
+    offsets = np.sort(np.abs(sample - origin).max(axis=1))
+    return Frame(origin, _power_of_two_inverse(offsets[len(offsets) // 2] or offsets[-1]))
+
+
+def safe_multiplier(*matrices: Array) -> float:
+    """A power of two that keeps the squares of these matrices within float64: 1 for all but extreme data."""
+    largest = max((largest_magnitude(X) for X in matrices if X.dtype == np.float64), default=1.0)
+    if 1e140 < largest < math.inf:
+        return math.ldexp(1.0, 460 - math.frexp(largest)[1])
+    return math.ldexp(1.0, min(-math.frexp(largest)[1], 1000)) if 0 < largest < 1e-100 else 1.0

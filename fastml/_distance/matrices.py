@@ -1,0 +1,105 @@
+"""Full matrices of distances."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array, csr_matrix, issparse
+
+from fastml._distance.frame import frame_of
+from fastml._distance.metrics import Computed, Kind, Metric
+from fastml._distance.resolve import BOOLEAN_NAMES
+from fastml._native import matrix, pool
+from fastml._native.rows import Rows
+from fastml._native.sparse_scan import SparseScanner
+from fastml._runtime.jit import block_filler, is_compiled
+from fastml._runtime.memory import require_memory
+from fastml._runtime.types import Array, Matrix
+
+BLOCK_VALUES = 1 << 20  # of a temporary block, such as sparse rows made dense
+PAIRS_PER_CALL = 1 << 16  # of a function that cannot be interrupted
+
+
+def slices(n_rows: int, values_per_row: int, most_values: int = BLOCK_VALUES) -> list[slice]:
+    step = max(1, most_values // values_per_row)
+    return [slice(start, start + step) for start in range(0, n_rows, step)]
+
+
+def stored_as(X: Matrix, sparse: bool) -> Iterator[tuple[slice, Matrix]]:
+    """X in blocks of rows that are sparse or dense, as asked."""
+    if issparse(X) == sparse:
+        yield slice(0, X.shape[0]), X
+        return
+    for rows in slices(*X.shape):
+        yield rows, X[rows].toarray() if issparse(X) else csr_array(X[rows])
+
+
+def new_matrix(n_rows: int, n_columns: int, dtype: Any) -> Array:
+    advice = "Work on blocks of rows, or use fastml.neighbors, which never stores the matrix."
+    require_memory(n_rows * n_columns * np.dtype(dtype).itemsize, f"A {n_rows} x {n_columns} matrix", advice)
+    return np.empty((n_rows, n_columns), dtype)
+
+
+def computed_threads(metric: Computed, n_threads: int) -> int:
+    """Plain Python functions hold the GIL, so threads would only get in each other's way."""
+    return 1 if callable(metric.function) and not is_compiled(metric.function) else n_threads
+
+
+def computed_block(metric: Computed, A: Matrix, B: Matrix) -> Array:
+    """The float64 distances from a few rows A to all rows B."""
+    if callable(metric.function):
+        fill = block_filler(metric.function, metric.keywords)
+        A, B = (csr_matrix(X) if issparse(X) else X for X in (A, B))  # whose rows are 1 x d matrices
+    else:
+        from scipy.spatial.distance import cdist
+
+        def fill(A: Array, B: Array, out: Array) -> None:
+            if metric.function in BOOLEAN_NAMES:
+                A, B = A != 0, B != 0
+            out[:] = cdist(A, B, metric.function, **metric.keywords)
+
+    out = np.empty((A.shape[0], B.shape[0]))
+    for columns in slices(B.shape[0], A.shape[0], PAIRS_PER_CALL):
+        fill(A, B[columns], out[:, columns])
+    return out
+
+
+def _fill_computed(metric: Computed, A: Matrix, B: Matrix, out: Array, n_threads: int) -> None:
+    blocks = slices(A.shape[0], B.shape[0], PAIRS_PER_CALL)
+
+    def fill_block(block: int) -> None:
+        out[blocks[block]] = computed_block(metric, A[blocks[block]], B)
+
+    pool.run(fill_block, len(blocks), computed_threads(metric, n_threads))
+
+
+def _fill_sparse(
+    metric: Metric, A: Matrix, B: Matrix, out: Array, decay: float | None, n_threads: int
+) -> None:
+    scanner = SparseScanner(metric.rows(B), metric.kind == Kind.SQUARED)
+    for rows in slices(A.shape[0], B.shape[0]):
+        block = out[rows] if out.dtype == np.float64 else np.empty(out[rows].shape)
+        scanner.fill(metric.rows(csr_array(A[rows])), block, n_threads)
+        if metric.root:
+            np.sqrt(block, out=block)
+        block *= metric.factor if decay is None else -decay * metric.factor
+        out[rows] = block if decay is None else np.exp(block, out=block)
+
+
+def distance_matrix(
+    metric: Metric, A: Matrix, B: Matrix, dtype: Any, n_threads: int, decay: float | None = None
+) -> Array:
+    """The distances from each checked row of A to each of B, or with `decay`, exp(-decay * distance)."""
+    out = new_matrix(A.shape[0], B.shape[0], dtype)
+    A, B = (metric.embed(A),) * 2 if A is B else (metric.embed(A), metric.embed(B))
+    if isinstance(metric, Computed):
+        _fill_computed(metric, A, B, out, n_threads)
+    elif issparse(A) or issparse(B):
+        _fill_sparse(metric, A, csr_array(B), out, decay, n_threads)
+    else:
+        rows, columns = metric.rows(A), metric.rows(B)
+        finish = (metric.root, metric.factor * (1 if decay is None else -decay), decay is not None)
+        matrix.fill(
+            rows, columns, metric.kind, metric.p, frame_of(columns).origin, finish, Rows(out), n_threads
+        )
+    return metric.finish(out)

@@ -1,0 +1,11 @@
+from fastml._native.rows import Frame, Rows
+from fastml._runtime.types import Array
+
+GROUP_STEP: int
+
+class Assigner:
+    labels: Array
+    def __init__(self, rows: Rows, frame: Frame, k: int, n_groups: int, block_size: int) -> None: ...
+    def assign(self, centres: Array, shifts: Array | None, n_threads: int) -> tuple[int, int]: ...
+
+def nearest(rows: Rows, centres: Array) -> Array: ...

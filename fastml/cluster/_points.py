@@ -1,0 +1,88 @@
+"""Weighted rows to cluster, and the single passes over them that all of k-means is built from."""
+
+from functools import cached_property
+
+import numpy as np
+
+from fastml._distance.frame import frame_of
+from fastml._native import assign, centroids
+from fastml._native.rows import Frame, Rows, unit_rows
+from fastml._runtime.counters import count
+from fastml._runtime.memory import require_memory
+from fastml._runtime.threads import thread_count
+from fastml._runtime.types import Array, Matrix
+
+TINY_JOB = 1 << 17  # values compared, below which preparing a screen costs more than it saves
+BLOCK_WORK = 1 << 21  # multiply-adds in one block of an assignment pass
+
+
+class Points:
+    """Rows with optional weights. On the sphere they have length 1, and so have all centres."""
+
+    def __init__(self, rows: Rows, weights: Array | None = None) -> None:
+        self.rows, self.weights = rows, weights
+        self.n, self.d, self.on_sphere = len(rows), rows.width, rows.scale is not None
+        self.n_threads = thread_count()
+
+    @classmethod
+    def of(cls, X: Matrix, weights: Array | None, on_sphere: bool, multiplier: float = 1.0) -> "Points":
+        if on_sphere:
+            return cls(unit_rows(X, thread_count()), weights)
+        return cls(Rows(X if multiplier == 1 else X.astype(np.float64) * multiplier), weights)
+
+    @cached_property
+    def frame(self) -> Frame:
+        return frame_of(self.rows)
+
+    def take(self, positions: Array, weighted: bool = True) -> "Points":
+        taken = Points(
+            self.rows.take(positions),
+            self.weights[positions] if weighted and self.weights is not None else None,
+        )
+        taken.frame = self.frame
+        return taken
+
+    def with_direction(self) -> "Points":
+        """The same rows, but on the sphere those of zeros, which cannot steer a centre, have no weight."""
+        if self.rows.scale is None or self.rows.scale.all():
+            return self
+        return Points(self.rows, (self.rows.scale > 0) * (1.0 if self.weights is None else self.weights))
+
+    @property
+    def total_weight(self) -> float:
+        return self.n if self.weights is None else float(self.weights.sum())
+
+    def assigner(self, k: int, n_groups: int = 0) -> assign.Assigner:
+        require_memory(12 * self.n + 4 * self.n * n_groups + 32 * k * self.d, f"k-means with {k} clusters")
+        block_size = min(max(BLOCK_WORK // (k * self.d), 256), 4096, self.n // (2 * self.n_threads) + 64)
+        return assign.Assigner(self.rows, self.frame, k, n_groups, block_size // 64 * 64)
+
+    def assign(self, assigner: assign.Assigner, centres: Array, shifts: Array | None = None) -> None:
+        n_screened, n_exact = assigner.assign(centres, shifts, self.n_threads)
+        count("screened distances", n_screened)
+        count("exact distances", n_exact)
+
+    def labels(self, centres: Array) -> Array:
+        """Each row's nearest centre."""
+        if self.n * len(centres) * (self.d + 16) <= TINY_JOB or (self.n <= 2 and not self.rows.sparse):
+            return assign.nearest(self.rows, centres)
+        assigner = self.assigner(len(centres))
+        self.assign(assigner, centres)
+        return assigner.labels
+
+    def cost(self, centres: Array, labels: Array | None, distances: Array | None = None) -> float:
+        """The weighted sum of squared distances to the labelled centres, or to the first."""
+        return centroids.cost(self.rows, self.weights, centres, labels, self.n_threads, distances)
+
+    def sums(self, centres: Array) -> tuple[Array, Array]:
+        """Each row's nearest centre, and per centre the weighted sums of its rows and then their weight."""
+        assigner = self.assigner(len(centres), n_groups=1)
+        totals = centroids.Centroids(self.rows, self.weights, len(centres))
+        self.assign(assigner, centres)
+        totals.follow(assigner, self.n_threads)
+        return assigner.labels, totals.sums()
+
+    def variance(self, sums: Array) -> float:
+        """The mean variance of the columns, given `sums` for any clustering of the rows."""
+        total = sums.sum(axis=0)
+        return self.cost((total[:-1] / total[-1])[None], None) / (total[-1] * self.d)

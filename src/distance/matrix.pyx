@@ -1,0 +1,172 @@
+"""All distances between two sets of dense rows.
+
+Narrow rows and most metrics use direct differences (fold.pxd). Wide Euclidean rows are centred and use the
+float64 dot-product tile, at a third of the work; a pair whose square has cancelled is measured again.
+PRODUCT gives the dot products themselves, whose bits, unlike those of BLAS, do not depend on the batch.
+"""
+
+from distance.exact cimport squared_between
+from distance.fold cimport (
+    GROUP, GROUP_VECTORS, PRODUCT, SQUARED, Metric, fold_metric, mark_directionless, pack_group, store_group,
+)
+from distance.tile cimport D_PANEL, TILE_SIZE, double_tile, round_up
+from fastml._native.pool cimport checkpoint, parallel_for
+from fastml._native.rows cimport Rows, RowSet, read_row
+from runtime.scratch cimport Scratch, release, take
+from simd.elementary cimport vd_exp
+from simd.vector cimport (
+    D_LANES, TILE_ROWS, TILE_VECTORS, lowest_bit, vd, vd_fma, vd_load, vd_lt, vd_splat, vd_sqrt, vd_store,
+    vd_sum, vl_bits,
+)
+
+cdef enum:
+    BLOCK = 240  # rows of each side per task: whole tiles, groups and panels
+    WIDE = 12  # columns from which the tile pays
+
+cdef double TRUSTED_SHARE = 1e-3  # a square above this share of the norms has lost at most 3 digits
+
+# out = factor * distance, after the root if `root`; and e to that power if `exponentiate`.
+cdef struct Finish:
+    bint root
+    double factor
+    bint exponentiate
+
+cdef struct Job:
+    const RowSet* A
+    const RowSet* B
+    Metric metric
+    const double* origin
+    Finish finish
+    void* out
+    bint single
+
+cdef struct Patch:
+    Py_ssize_t a
+    Py_ssize_t n_a
+    Py_ssize_t b
+    Py_ssize_t n_b
+
+
+cdef void write_row(const Job* job, Py_ssize_t at, double* values, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t j
+    cdef vd value
+    for j in range((count + D_LANES - 1) // D_LANES):
+        value = vd_load(values + j * D_LANES)
+        value = (vd_sqrt(value) if job.finish.root else value) * vd_splat(job.finish.factor)
+        vd_store(values + j * D_LANES, vd_exp(value) if job.finish.exponentiate else value)
+    if job.single:
+        for j in range(count):
+            (<float*>job.out)[at + j] = <float>values[j]
+    else:
+        for j in range(count):
+            (<double*>job.out)[at + j] = values[j]
+
+
+cdef int fill_directly(const Job* job, Patch patch, Scratch* scratch) except -1 nogil:
+    cdef Py_ssize_t i, group, d = job.A.d, n_groups = (patch.n_b + GROUP - 1) // GROUP
+    cdef double* panels = <double*>take(scratch, (n_groups * GROUP + 1) * d * sizeof(double))
+    cdef double* row = panels + n_groups * GROUP * d
+    cdef double values[BLOCK]
+    cdef vd vectors[GROUP_VECTORS]
+    for group in range(n_groups):
+        pack_group(job.B, patch.b + group * GROUP, panels + group * GROUP * d)
+    for i in range(patch.a, patch.a + patch.n_a):
+        read_row(job.A, i, row, 1)
+        for group in range(n_groups):
+            fold_metric(job.metric, row, panels + group * GROUP * d, d, vectors)
+            store_group(vectors, values + group * GROUP)
+        mark_directionless(job.A, i, job.B, patch.b, patch.n_b, values)
+        write_row(job, i * job.B.n + patch.b, values, patch.n_b)
+        if d > 1024:
+            checkpoint()
+    return 0
+
+
+cdef double centre(const Job* job, const RowSet* rows, Py_ssize_t i, double* out) noexcept nogil:
+    """Writes row i less the origin, and returns its square."""
+    cdef vd squares = vd_splat(0)
+    cdef double square
+    cdef Py_ssize_t j, whole = rows.d // D_LANES
+    read_row(rows, i, out, 1)
+    for j in range(rows.d):
+        out[j] -= job.origin[j]
+    for j in range(whole):
+        squares = vd_fma(vd_load(out + j * D_LANES), vd_load(out + j * D_LANES), squares)
+    square = vd_sum(squares)
+    for j in range(whole * D_LANES, rows.d):
+        square += out[j] * out[j]
+    return square
+
+
+cdef void expand_row(
+    const Job* job, Patch patch, Py_ssize_t i, double square, const double* squares, double* values
+) noexcept nogil:
+    """Turns the dot products of row i into squared distances."""
+    cdef Py_ssize_t j, at
+    cdef unsigned doubtful
+    cdef vd norms, value
+    for j in range((patch.n_b + D_LANES - 1) // D_LANES):
+        norms = vd_splat(square) + vd_load(squares + j * D_LANES)
+        value = vd_fma(vd_splat(-2), vd_load(values + j * D_LANES), norms)
+        vd_store(values + j * D_LANES, value)
+        doubtful = vl_bits(~vd_lt(norms * vd_splat(TRUSTED_SHARE), value))
+        while doubtful:
+            at = min(j * D_LANES + lowest_bit(doubtful), patch.n_b - 1)
+            values[at] = squared_between(job.A, i, job.B, patch.b + at)
+            doubtful &= doubtful - 1
+    mark_directionless(job.A, i, job.B, patch.b, patch.n_b, values)
+
+
+cdef int fill_by_dots(const Job* job, Patch patch, Scratch* scratch) except -1 nogil:
+    cdef Py_ssize_t i, j, r, v, d = job.A.d, width = round_up(patch.n_b, D_PANEL)
+    cdef double* panels = <double*>take(scratch, (width + TILE_ROWS) * d * sizeof(double))
+    cdef double* rows = panels + width * d
+    cdef double* values = <double*>take(scratch, (TILE_ROWS + 1) * width * sizeof(double))
+    cdef double* b_squares = values + TILE_ROWS * width
+    cdef double a_squares[TILE_ROWS]
+    cdef vd dots[TILE_SIZE]
+    for i in range(width):
+        b_squares[i] = centre(job, job.B, patch.b + min(i, patch.n_b - 1), rows)
+        for j in range(d):
+            panels[(i - i % D_PANEL) * d + j * D_PANEL + i % D_PANEL] = rows[j]
+    i = 0
+    while i < patch.n_a:
+        for r in range(TILE_ROWS):
+            a_squares[r] = centre(job, job.A, patch.a + min(i + r, patch.n_a - 1), rows + r * d)
+        for j in range(width // D_PANEL):
+            double_tile(rows, d, panels + j * D_PANEL * d, d, dots)
+            for r in range(TILE_ROWS):
+                for v in range(TILE_VECTORS):
+                    vd_store(values + r * width + j * D_PANEL + v * D_LANES, dots[r * TILE_VECTORS + v])
+        for r in range(min(<Py_ssize_t>TILE_ROWS, patch.n_a - i)):
+            if job.metric.kind == SQUARED:
+                expand_row(job, patch, patch.a + i + r, a_squares[r], b_squares, values + r * width)
+            write_row(job, (patch.a + i + r) * job.B.n + patch.b, values + r * width, patch.n_b)
+        i += TILE_ROWS
+        checkpoint()
+    return 0
+
+
+cdef int fill_patch(void* context, Py_ssize_t task, int worker) except -1 nogil:
+    cdef Job* job = <Job*>context
+    cdef Scratch scratch = Scratch(NULL)
+    cdef Py_ssize_t n_down = (job.A.n + BLOCK - 1) // BLOCK, a = task % n_down * BLOCK, b = task // n_down * BLOCK
+    cdef Patch patch = Patch(a, min(<Py_ssize_t>BLOCK, job.A.n - a), b, min(<Py_ssize_t>BLOCK, job.B.n - b))
+    try:
+        if job.metric.kind == PRODUCT or (job.metric.kind == SQUARED and job.A.d >= WIDE):
+            fill_by_dots(job, patch, &scratch)
+        else:
+            fill_directly(job, patch, &scratch)
+    finally:
+        release(&scratch)
+    return 0
+
+
+def fill(Rows A, Rows B, int kind, double p, const double[::1] origin, tuple finish, Rows out, int n_threads):
+    """out[i, j] = the distance from A[i] to B[j], finished by (root, factor, exponentiate)."""
+    cdef Job job = Job(
+        &A.view, &B.view, Metric(kind, p), &origin[0], Finish(finish[0], finish[1], finish[2]),
+        <void*>out.view.values, out.view.single,
+    )
+    with nogil:
+        parallel_for(fill_patch, &job, ((job.A.n + BLOCK - 1) // BLOCK) * ((job.B.n + BLOCK - 1) // BLOCK), n_threads)

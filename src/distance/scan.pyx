@@ -1,0 +1,328 @@
+"""Neighbour search by one pass over all rows.
+
+A block of queries meets the rows a chunk at a time. For Euclidean distances, a screen (screen.pxd) rules
+out most pairs in a register tile, and exact.pxd decides the rest. A block starts on the cheapest screen
+and steps up, from bytes to floats to direct differences, once the pairs that a screen let through in vain
+have cost more than the step would have. Other metrics go straight to direct differences (fold.pxd).
+"""
+
+from libc.math cimport INFINITY, sqrt
+from libc.stdint cimport int8_t, int32_t, uint64_t
+from libc.string cimport memset
+
+from distance.exact cimport squared_between
+from distance.fold cimport (
+    GROUP, GROUP_VECTORS, SQUARED, Metric, fold_metric, lanes_within, mark_directionless, pack_group,
+    store_group,
+)
+from distance.screen cimport (
+    TINY, CodedQuery, Coding, byte_limit, byte_reach, coded_dot, coded_width, encode, float_slack,
+    padded_width, to_frame,
+)
+from distance.tile cimport F_PANEL, TILE_SIZE, byte_tile, float_tile, round_up
+from fastml._native.codes cimport CodedRows, CodeSet
+from fastml._native.collect cimport Collector, Neighbors, Sink, close_collector, offer, open_collector
+from fastml._native.pool cimport checkpoint, parallel_for
+from fastml._native.rows cimport Axes, Frame, Rows, RowSet, read_row
+from runtime.atomic cimport fetch_add
+from runtime.scratch cimport Scratch, release, take
+from simd.vector cimport (
+    BYTE_TILE_ROWS, F_LANES, TILE_ROWS, TILE_VECTORS, lowest_bit, vd, vf, vf_fma, vf_le, vf_load, vf_min,
+    vf_splat, vi, vi_bits, vi_load, vi_to_vf,
+)
+
+QUERY_STEP = F_PANEL
+
+cdef enum:
+    CHUNK_BYTES = 96 << 10  # a chunk of rows stays in the second-level cache while the panels pass
+    FEW_QUERIES = 3  # up to here, a panel would be so empty that pairs are taken one by one
+
+cdef enum Screen:
+    BYTES, FLOATS, DIRECT
+
+cdef struct Job:
+    const RowSet* rows
+    const RowSet* queries
+    const CodeSet* coded
+    Axes axes
+    Metric metric
+    Sink* sink
+    Py_ssize_t block_size
+    Py_ssize_t n_parts
+    Py_ssize_t n_exact
+
+# One block of queries. Arrays of one value per query are padded to whole panels.
+cdef struct Block:
+    const Job* job
+    Scratch scratch
+    Py_ssize_t first
+    Py_ssize_t size
+    Collector* collectors
+    Screen screen
+    void* panels
+    float* limits  # the right side of the screen's test
+    double* squares  # floats: |q|^2
+    CodedQuery* coded  # bytes: the queries, and their fields again, side by side
+    float* reaches
+    float* minus_steps
+    int32_t* excesses
+    Py_ssize_t n_exact
+    Py_ssize_t n_vain
+
+
+cdef inline void update_limit(Block* block, Py_ssize_t q) noexcept nogil:
+    cdef double unit = block.job.axes.unit, square = block.collectors[q].limit * unit * unit, slack
+    if block.screen == BYTES:
+        block.reaches[q] = byte_reach(&block.coded[q], sqrt(square))
+        block.limits[q] = byte_limit(&block.coded[q], block.reaches[q])
+    else:
+        slack = float_slack(block.job.rows.d)
+        block.limits[q] = <float>(((1 + slack) * square - (1 - slack) * block.squares[q] + TINY) / 2)
+
+
+cdef inline int confirm(Block* block, Py_ssize_t q, Py_ssize_t row) except -1 nogil:
+    cdef const Job* job = block.job
+    block.n_exact += 1
+    if offer(&block.collectors[q], squared_between(job.queries, block.first + q, job.rows, row), row):
+        update_limit(block, q)
+    else:
+        block.n_vain += 1
+    return 0
+
+
+cdef int confirm_tile(
+    Block* block, const vf* bounds, Py_ssize_t panel, Py_ssize_t row, Py_ssize_t n_rows
+) except -1 nogil:
+    """Decides each pair of a tile whose bound is within its query's limit."""
+    cdef uint64_t lanes, real_lanes = <uint64_t>-1 >> (64 - min(<Py_ssize_t>F_PANEL, block.size - panel))
+    cdef Py_ssize_t r, v
+    for r in range(n_rows):
+        lanes = 0
+        for v in range(TILE_VECTORS):
+            lanes |= <uint64_t>vi_bits(
+                vf_le(bounds[r * TILE_VECTORS + v], vf_load(block.limits + panel + v * F_LANES))
+            ) << (v * F_LANES)
+        lanes &= real_lanes
+        while lanes:
+            confirm(block, panel + lowest_bit(lanes), row + r)
+            lanes &= lanes - 1
+    return 0
+
+
+cdef inline bint any_within(const vf* bounds, Py_ssize_t n_rows, const float* limits) noexcept nogil:
+    cdef vf lowest
+    cdef unsigned lanes = 0
+    cdef Py_ssize_t r, v
+    for v in range(TILE_VECTORS):
+        lowest = bounds[v]
+        for r in range(1, n_rows):
+            lowest = vf_min(lowest, bounds[r * TILE_VECTORS + v])
+        lanes |= vi_bits(vf_le(lowest, vf_load(limits + v * F_LANES)))
+    return lanes != 0
+
+
+cdef inline void* zeros(Block* block, Py_ssize_t words_per_query) except NULL nogil:
+    cdef Py_ssize_t n_bytes = round_up(block.size, F_PANEL) * words_per_query * 4
+    return memset(take(&block.scratch, n_bytes), 0, n_bytes)
+
+
+cdef inline void place_in_panel(Block* block, Py_ssize_t q, const void* words, Py_ssize_t n_words) noexcept nogil:
+    cdef int32_t* lane = <int32_t*>block.panels + (q - q % F_PANEL) * n_words + q % F_PANEL
+    cdef Py_ssize_t j
+    for j in range(n_words):
+        lane[j * F_PANEL] = (<const int32_t*>words)[j]
+
+
+cdef int prepare(Block* block, Screen screen) except -1 nogil:
+    """Packs the queries for a screen."""
+    cdef const Job* job = block.job
+    cdef Py_ssize_t q, d = job.rows.d, n_words = coded_width(d) // 4 if screen == BYTES else d
+    cdef float* work = <float*>take(&block.scratch, 5 * padded_width(d))
+    cdef int8_t* codes = <int8_t*>(work + padded_width(d))
+    block.screen, block.n_vain = screen, 0
+    if screen == DIRECT:
+        block.panels = zeros(block, 2 * d)
+        for q in range(block.size):
+            read_row(job.queries, block.first + q, <double*>block.panels + q * d, 1)
+        return 0
+    block.panels, block.limits = zeros(block, n_words), <float*>zeros(block, 1)
+    block.squares, block.coded = <double*>zeros(block, 2), <CodedQuery*>zeros(block, sizeof(CodedQuery) // 4)
+    block.reaches, block.minus_steps = <float*>zeros(block, 1), <float*>zeros(block, 1)
+    block.excesses = <int32_t*>zeros(block, 1)
+    for q in range(block.size):
+        if screen == BYTES:
+            block.coded[q] = encode(job.queries, block.first + q, job.axes, work, 0, codes)
+            block.minus_steps[q], block.excesses[q] = -block.coded[q].coding.step, block.coded[q].excess
+            place_in_panel(block, q, codes, n_words)
+        else:
+            block.squares[q] = to_frame(job.queries, block.first + q, job.axes, work)
+            place_in_panel(block, q, work, n_words)
+        update_limit(block, q)
+    for q in range(block.size, round_up(block.size, F_PANEL)):
+        block.limits[q] = -INFINITY
+    return 0
+
+
+cdef int screen_bytes(Block* block, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
+    cdef const CodeSet* coded = block.job.coded
+    cdef const Coding* coding
+    cdef vi dots[TILE_SIZE]
+    cdef vf bounds[TILE_SIZE]
+    cdef vf bound
+    cdef Py_ssize_t panel = 0, row, r, v, at, n_words = coded.stride // 4
+    while panel < block.size:
+        row = start
+        while row < stop:
+            byte_tile(
+                <int32_t*>coded.codes + row * n_words, n_words, <int32_t*>block.panels + panel * n_words, n_words, dots
+            )
+            for r in range(BYTE_TILE_ROWS):
+                coding = &coded.codings[row + r]
+                for v in range(TILE_VECTORS):
+                    at = panel + v * F_LANES
+                    bound = vi_to_vf(dots[r * TILE_VECTORS + v] - vi_load(block.excesses + at)) * vf_splat(coding.step)
+                    bound = vf_fma(bound, vf_load(block.minus_steps + at), vf_splat(coding.half_square))
+                    bounds[r * TILE_VECTORS + v] = bound - vf_load(block.reaches + at) * vf_splat(coding.error)
+            if any_within(bounds, BYTE_TILE_ROWS, block.limits + panel):
+                confirm_tile(block, bounds, panel, row, min(<Py_ssize_t>BYTE_TILE_ROWS, stop - row))
+            row += BYTE_TILE_ROWS
+        panel += F_PANEL
+    return 0
+
+
+cdef int screen_floats(Block* block, Py_ssize_t start, Py_ssize_t stop, float* chunk) except -1 nogil:
+    cdef const Job* job = block.job
+    cdef Py_ssize_t panel = 0, row, r, v, d = job.rows.d, size = round_up(stop - start, TILE_ROWS)
+    cdef float* half_squares = chunk + size * d
+    cdef double half = (1 - float_slack(d)) / 2
+    cdef vf bounds[TILE_SIZE]
+    for r in range(size):
+        half_squares[r] = <float>(half * to_frame(job.rows, min(start + r, stop - 1), job.axes, chunk + r * d))
+    while panel < block.size:
+        row = 0
+        while row < size:
+            float_tile(chunk + row * d, d, <float*>block.panels + panel * d, d, bounds)
+            for r in range(TILE_ROWS):
+                for v in range(TILE_VECTORS):
+                    bounds[r * TILE_VECTORS + v] = vf_splat(half_squares[row + r]) - bounds[r * TILE_VECTORS + v]
+            if any_within(bounds, TILE_ROWS, block.limits + panel):
+                confirm_tile(block, bounds, panel, start + row, min(<Py_ssize_t>TILE_ROWS, stop - start - row))
+            row += TILE_ROWS
+        panel += F_PANEL
+    return 0
+
+
+cdef int measure_directly(Block* block, Py_ssize_t start, Py_ssize_t stop, double* panel) except -1 nogil:
+    cdef const Job* job = block.job
+    cdef vd vectors[GROUP_VECTORS]
+    cdef double values[GROUP]
+    cdef Py_ssize_t q, count, d = job.rows.d
+    cdef unsigned lanes
+    block.n_exact += (stop - start) * block.size
+    while start < stop:
+        count = min(pack_group(job.rows, start, panel), stop - start)
+        for q in range(block.size):
+            fold_metric(job.metric, <double*>block.panels + q * d, panel, d, vectors)
+            store_group(vectors, values)
+            mark_directionless(job.queries, block.first + q, job.rows, start, count, values)
+            lanes = lanes_within(values, block.collectors[q].limit, count)
+            while lanes:
+                offer(&block.collectors[q], values[lowest_bit(lanes)], start + lowest_bit(lanes))
+                lanes &= lanes - 1
+        start += count
+    return 0
+
+
+cdef bint screen_is_losing(const Block* block, Py_ssize_t n_done, Py_ssize_t n_rows) noexcept nogil:
+    """Costs are in cycles. Limits are loosest at the start, so the screen is advanced some credit."""
+    cdef double d = block.job.rows.d, recheck = 50 + d / 2
+    cdef double saving = (0.3 if block.screen == BYTES else 2.0) * d / F_LANES
+    return block.n_vain * recheck > saving * block.size * (n_done + n_rows / 4 + 4096)
+
+
+cdef int scan_tiles(Block* block, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
+    cdef const Job* job = block.job
+    cdef Py_ssize_t d = job.rows.d, row = start, end
+    cdef Py_ssize_t chunk_rows = round_up(min(CHUNK_BYTES // (4 * d) + 1, 1024), 12)
+    cdef void* work = take(&block.scratch, max(chunk_rows * (d + 1) * 4, GROUP * d * 8))
+    if job.metric.kind != SQUARED or float_slack(d) > 0.01:
+        prepare(block, DIRECT)
+    else:
+        prepare(block, BYTES if job.coded else FLOATS)
+    while row < stop:
+        end = min(stop, row + (chunk_rows if block.screen == FLOATS else 4 * chunk_rows))
+        if block.screen == BYTES:
+            screen_bytes(block, row, end)
+        elif block.screen == FLOATS:
+            screen_floats(block, row, end, <float*>work)
+        else:
+            measure_directly(block, row, end, <double*>work)
+        row = end
+        if block.screen != DIRECT and screen_is_losing(block, row - start, stop - start):
+            prepare(block, <Screen>(block.screen + 1))
+        checkpoint()
+    return 0
+
+
+cdef int scan_pairs(Block* block, Py_ssize_t q, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
+    """One query on its own, which reads the codes rather than the rows where there are any."""
+    cdef const Job* job = block.job
+    cdef Collector* collector = &block.collectors[q]
+    cdef Py_ssize_t row, width = padded_width(job.rows.d)
+    cdef float* work = <float*>take(&block.scratch, 5 * width)
+    cdef int8_t* codes = <int8_t*>(work + width)
+    cdef CodedQuery query = encode(job.queries, block.first + q, job.axes, work, 0, codes)
+    cdef float reach = byte_reach(&query, sqrt(collector.limit) * job.axes.unit)
+    cdef float dot, limit = byte_limit(&query, reach)
+    cdef const Coding* coding
+    for row in range(start, stop):
+        if job.coded:
+            coding = &job.coded.codings[row]
+            dot = coded_dot(&query, codes, coding, job.coded.codes + row * job.coded.stride, width)
+            if coding.half_square - dot - reach * coding.error > limit:
+                continue
+        block.n_exact += 1
+        if offer(collector, squared_between(job.queries, block.first + q, job.rows, row), row):
+            reach = byte_reach(&query, sqrt(collector.limit) * job.axes.unit)
+            limit = byte_limit(&query, reach)
+    return 0
+
+
+cdef int scan_block(void* context, Py_ssize_t task, int worker) except -1 nogil:
+    cdef Job* job = <Job*>context
+    cdef Py_ssize_t q, part = task % job.n_parts
+    cdef Py_ssize_t start = job.rows.n * part // job.n_parts, stop = job.rows.n * (part + 1) // job.n_parts
+    cdef Block block
+    block.job, block.scratch, block.n_exact = job, Scratch(NULL), 0
+    block.first = task // job.n_parts * job.block_size
+    block.size = min(job.block_size, job.queries.n - block.first)
+    try:
+        block.collectors = <Collector*>take(&block.scratch, block.size * sizeof(Collector))
+        for q in range(block.size):
+            open_collector(&block.collectors[q], job.sink, block.first + q, part)
+        if job.metric.kind == SQUARED and block.size <= FEW_QUERIES:
+            for q in range(block.size):
+                scan_pairs(&block, q, start, stop)
+        else:
+            scan_tiles(&block, start, stop)
+        for q in range(block.size):
+            close_collector(&block.collectors[q])
+    finally:
+        release(&block.scratch)
+    fetch_add(&job.n_exact, block.n_exact)
+    return 0
+
+
+def search(
+    Rows rows, Frame frame, CodedRows coded, Rows queries, int kind, double p, Neighbors found,
+    Py_ssize_t block_size, int n_threads,
+):
+    """Searches dense rows for dense queries. Returns the number of exact distances computed."""
+    cdef Job job = Job(
+        &rows.view, &queries.view, NULL, frame.axes, Metric(kind, p), &found.sink, block_size, found.n_parts, 0
+    )
+    if coded is not None:
+        job.coded = &coded.view
+    with nogil:
+        parallel_for(scan_block, &job, (job.queries.n + block_size - 1) // block_size * job.n_parts, n_threads)
+    return job.n_exact
