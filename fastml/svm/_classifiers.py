@@ -158,9 +158,9 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
         expansion, k = self._expansion, len(self.classes_)
         if not len(self.probA_):
             raise NotFittedError("predict_proba is not available when fitted with probability=False")
-        sigmoids = np.column_stack([dense(self.probA_), dense(self.probB_)])
-        if sigmoids.shape != (self._n_outputs, 2):
+        if not np.shape(self.probA_) == np.shape(self.probB_) == (self._n_outputs,):
             raise self._altered()
+        sigmoids = np.column_stack([dense(self.probA_), dense(self.probB_)])
         return expansion.by_slabs(
             X, lambda slab: smo.probabilities(expansion.slab_values(slab), sigmoids, k, thread_count())
         )

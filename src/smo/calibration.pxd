@@ -45,6 +45,9 @@ cdef inline void fit_sigmoid(Sample* sample, Py_ssize_t n_first, double* out) no
     for i in range(sample.n):
         first += sample.weights[i] if i < n_first else 0
         second += 0 if i < n_first else sample.weights[i]
+    if not (first and second):  # a class of no weight never wins
+        out[0], out[1] = 0, -40 if first else 40
+        return
     for i in range(sample.n):
         sample.labels[i] = (first + 1) / (first + 2) if i < n_first else 1 / (second + 2)
     b = log((first + 1) / (second + 1))

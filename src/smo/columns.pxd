@@ -3,10 +3,10 @@
 # A column that costs more to compute than to read goes through the cache. Each residual is summed in a
 # fixed order, so its bits depend neither on the threads nor on what the cache happens to hold.
 
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from distance.tile cimport round_up
-from fastml._native.pool cimport checkpoint, parallel_for
+from fastml._native.pool cimport parallel_for
 from linear.rows cimport dense_add, dense_dot, sparse_dot
 from simd.vector cimport (
     D_LANES, TILE_ROWS, real, vd, vd_fma, vd_load, vd_load_real, vd_splat, vd_store, vd_sum,
@@ -21,6 +21,7 @@ cdef enum:
     TASK_ROWS = 4 * STRIP_ROWS
     STORED_ROWS = 2 * STRIP_ROWS  # whole cache lines of each column
     CACHED_TASK_ROWS = 2048
+    MIRROR_COST = 3  # cycles; a cheaper entry is computed twice rather than copied across the diagonal
     TASK_CYCLES = 20000  # the least work that is worth another thread
 
 cdef struct Job:  # of any function here; each uses the fields that it needs
@@ -291,7 +292,11 @@ cdef inline int apply_moves(
 
 # ---- The block among a working set.
 
-cdef inline void mirror_block(
+cdef inline bint is_mirrored(const Kernel* kernel) noexcept nogil:
+    return kernel.cost >= MIRROR_COST
+
+
+cdef inline void place_block(
     const real* block, const Panel* panel, Py_ssize_t first_pivot, Py_ssize_t first, Py_ssize_t count,
     const Job* job,
 ) noexcept nogil:
@@ -299,30 +304,37 @@ cdef inline void mirror_block(
     cdef const Py_ssize_t* pivots = job.places + first_pivot
     cdef const Py_ssize_t* rows = job.places + first
     cdef Py_ssize_t p, r, stride = job.stride, width = panel.width, n_pivots = panel.count
+    cdef bint adjacent = pivots[n_pivots - 1] - pivots[0] == n_pivots - 1
+    cdef real* line
     for r in range(count):
+        line = gram + rows[r] * stride
+        if adjacent:
+            memcpy(line + pivots[0], block + r * width, n_pivots * sizeof(real))
+        else:
+            for p in range(n_pivots):
+                line[pivots[p]] = block[r * width + p]
+    if is_mirrored(job.solver.kernel) and first + count > first_pivot + n_pivots:
         for p in range(n_pivots):
-            gram[rows[r] * stride + pivots[p]] = block[r * width + p]
-    for p in range(n_pivots):
-        for r in range(count):
-            gram[pivots[p] * stride + rows[r]] = block[r * width + p]
+            line = gram + pivots[p] * stride
+            for r in range(count):
+                line[rows[r]] = block[r * width + p]
 
 
 cdef inline int gram_task(void* context, Py_ssize_t task, int worker) except -1 nogil:
-    """One batch of pivots against themselves and all later rows."""
+    """One batch of pivots against all rows, or if mirrored, against themselves and the later rows."""
     cdef Job* job = <Job*>context
     cdef const Kernel* kernel = job.solver.kernel
     cdef Panel* panel = &job.solver.panels[worker]
     cdef vd block[STRIP_ROWS * BATCH_VECTORS]
-    cdef Py_ssize_t count, first = task * BATCH
-    pack(kernel, job.ids + first, min(<Py_ssize_t>BATCH, job.n_rows - first), panel)
+    cdef Py_ssize_t count, first_pivot = task * BATCH, first = first_pivot if is_mirrored(kernel) else 0
+    pack(kernel, job.ids + first_pivot, min(<Py_ssize_t>BATCH, job.n_rows - first_pivot), panel)
     while first < job.n_rows:
         count = min(<Py_ssize_t>STRIP_ROWS, job.n_rows - first)
         fill(kernel, panel, job.ids + first, count, panel.gathered, block)
         if kernel.single:
-            mirror_block(<float*>block, panel, task * BATCH, first, count, job)
+            place_block(<float*>block, panel, first_pivot, first, count, job)
         else:
-            mirror_block(<double*>block, panel, task * BATCH, first, count, job)
-        checkpoint()
+            place_block(<double*>block, panel, first_pivot, first, count, job)
         first += count
     return 0
 
@@ -366,7 +378,8 @@ cdef inline int fill_gram(
             n_missing += 1
     cdef Job job = Job(solver, ids, missing, n_missing, NULL, NULL, 0, gram, stride)
     run(&job, gram_task, BATCH, n_missing * solver.kernel.cost)
-    solver.work.n_entries += n_missing * (n_missing + min(n_missing, <Py_ssize_t>BATCH)) // 2
+    a = (n_missing + min(n_missing, <Py_ssize_t>BATCH)) // 2 if is_mirrored(solver.kernel) else n_missing
+    solver.work.n_entries += n_missing * a
     if n_missing < n:
         job = Job(solver, members, missing, n, NULL, NULL, n_missing, gram, stride)
         run(&job, copy_task, BATCH, 2 * (n - n_missing))

@@ -141,27 +141,26 @@ cdef inline int catch_up(
     Solver* solver, Problem* whole, const Problem* part, const Py_ssize_t* members
 ) except -1 nogil:
     """Writes a shrunk problem's progress back, and updates the residuals that it left out."""
-    cdef Py_ssize_t i, a = 0, n_resting = 0, n_moved = 0
-    cdef Py_ssize_t* resting = take_indices(solver, whole.n - part.n)
+    cdef Py_ssize_t a, i, n_resting = 0, n_moved = 0, n = whole.n
     cdef Py_ssize_t* pivots = take_indices(solver, part.n)
-    cdef double* changes = take_doubles(solver, whole.n - part.n)
     cdef double* moves = take_doubles(solver, part.n)
-    for i in range(whole.n):
-        if a < part.n and members[a] == i:
-            pivots[n_moved], moves[n_moved] = part.ids[a], part.beta[a] - whole.beta[i]
-            n_moved += moves[n_moved] != 0
-            whole.beta[i], whole.residual[i] = part.beta[a], part.residual[a]
-            a += 1
-        else:
-            resting[n_resting], changes[n_resting] = whole.ids[i], 0
-            n_resting += 1
-    subtract_columns(solver, resting, n_resting, pivots, moves, n_moved, changes)
-    a = 0
-    for i in range(whole.n):
-        if a < part.n and members[a] == i:
-            a += 1
-        else:
-            whole.residual[i] += changes[i - a]
+    cdef Py_ssize_t* resting = take_indices(solver, n - part.n + 1)
+    cdef Py_ssize_t* ids = take_indices(solver, n - part.n)
+    cdef double* changes = take_doubles(solver, n - part.n)
+    cdef char* rests = <char*>memset(take(solver, n), True, n)
+    for a in range(part.n):
+        i = members[a]
+        pivots[n_moved], moves[n_moved] = part.ids[a], part.beta[a] - whole.beta[i]
+        n_moved += moves[n_moved] != 0
+        whole.beta[i], whole.residual[i], rests[i] = part.beta[a], part.residual[a], False
+    for i in range(n):
+        resting[n_resting] = i
+        n_resting += rests[i]
+    for a in range(n_resting):
+        ids[a], changes[a] = whole.ids[resting[a]], 0
+    subtract_columns(solver, ids, n_resting, pivots, moves, n_moved, changes)
+    for a in range(n_resting):
+        whole.residual[resting[a]] += changes[a]
     return n_moved > 0
 
 
@@ -170,7 +169,7 @@ cdef inline double descend(Solver* solver, Problem* problem, double goal) except
     cdef char* mark = solver.stack
     cdef Selection chosen
     start_selection(solver, problem, LARGEST_SET, &chosen)
-    cdef Py_ssize_t* members = take_indices(solver, problem.n)
+    cdef Py_ssize_t* members = take_indices(solver, problem.n + 1)
     cdef char* own_mark = solver.stack
     cdef Py_ssize_t n_kept = list_sample(solver, problem, members)
     cdef Problem part
@@ -181,8 +180,10 @@ cdef inline double descend(Solver* solver, Problem* problem, double goal) except
         if not sampling:
             n_kept = problem.n
             if solver.shrinking and problem.n > SMALLEST_SET:
-                n_kept = list_contenders(solver, problem, 0, members)
+                n_kept = list_contenders(solver, problem, 0, NULL)
         if sampling or should_shrink(solver, problem, n_kept):
+            if not sampling:
+                list_contenders(solver, problem, 0, members)
             extract(solver, problem, members, n_kept, &part)
             descend(solver, &part, max(goal, gap / (EARLY_REDUCTION if sampling else SHRUNK_REDUCTION)))
             moving, sampling = catch_up(solver, problem, &part, members) or sampling, False

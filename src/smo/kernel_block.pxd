@@ -15,6 +15,7 @@ from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memset
 
 from distance.tile cimport TILE_SIZE, round_up
+from fastml._native.pool cimport checkpoint
 from simd.elementary cimport vd_exp, vf_exp2
 from simd.vector cimport (
     D_LANES, F_LANES, TILE_ROWS, TILE_VECTORS, vd, vd_load, vd_max, vd_splat, vf, vf_load, vf_min, vf_splat,
@@ -374,6 +375,7 @@ cdef inline int fill(
         if kernel.kind == PRECOMPUTED:
             read_block(&kernel.pivots, panel, ids, count, <double*>out)
         else:
+            checkpoint()
             with gil:
                 request_block(<object>kernel.callback, panel, ids, count, <double*>out)
     return 0

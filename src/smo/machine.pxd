@@ -97,6 +97,14 @@ cdef inline double set_bounds(Machine* machine, double C, const uint8_t* trains)
     return total
 
 
+cdef inline double side_room(const Machine* machine, int side) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef double total = 0
+    for i in range(machine.problem.n):
+        total -= machine.problem.lower[i] if side else -machine.problem.upper[i]
+    return total
+
+
 cdef inline void rebalance(const Problem* problem, int g, double total, double* beta) noexcept nogil:
     """Makes a group's `beta` add up to `total`, with few changes.
 
@@ -136,7 +144,10 @@ cdef inline int start_from(
     cdef Py_ssize_t* moved = take_indices(solver, problem.n)
     cdef Py_ssize_t i, g, n_moved = 0
     cdef double move
-    total /= 2 if formulation == NU_SVC else 4 if formulation == NU_SVR else 1
+    if formulation == NU_SVC:  # a fold, or a class of no weight, may leave one side short
+        total = min(total / 2, side_room(machine, 0), side_room(machine, 1))
+    elif formulation == NU_SVR:
+        total /= 4
     for i in range(problem.n):
         if beta[i] > problem.upper[i] * (1 - 1e-12):
             beta[i] = problem.upper[i]
@@ -228,6 +239,8 @@ cdef inline int solve(Solver* solver, Machine* machine, double tol, Report* repo
     if machine.plan.formulation == ONE_CLASS and machine.problem.top_rise[0] > -INFINITY:
         # The rows on the boundary, which `tol` scatters around it, all count as inside.
         report.intercept = machine.problem.top_rise[0] + tol / 10
+    if machine.plan.formulation == NU_SVC and not (side_room(machine, 0) and side_room(machine, 1)):
+        report.intercept = 1 if side_room(machine, 0) else -1
     report.outcome, report.n_steps = outcome, solver.work.n_steps - before
     return 0
 

@@ -9,7 +9,7 @@ from libc.float cimport DBL_EPSILON
 from libc.math cimport fabs, sqrt
 
 from smo.columns cimport subtract_columns
-from smo.descent cimport descend
+from smo.descent cimport descend, is_costly
 from smo.kernel_block cimport Kernel
 from smo.problem cimport Problem, Solver, list_contenders, measure, multiplier, take_doubles, take_indices
 
@@ -47,13 +47,15 @@ cdef inline Noise estimate_noise(
     cdef Py_ssize_t i
     cdef double term, size, squares = 0, target = 0
     for i in range(problem.n):
+        target = max(target, fabs(accuracy.targets[i]))
+        if problem.beta[i] == 0:
+            continue
         size = fabs(problem.beta[i]) * accuracy.magnitude[problem.ids[i]]
         term = fabs(problem.beta[i]) * accuracy.roundoff[problem.ids[i]] if solver.kernel.single else 0
         noise.typical += term * term
         noise.worst += term + 16 * DBL_EPSILON * size
         noise.largest_term = max(noise.largest_term, term)
         squares += size * size
-        target = max(target, fabs(accuracy.targets[i]))
     noise.floor = 2 * DBL_EPSILON * (sqrt(squares) + target)
     noise.typical = sqrt(noise.typical) + noise.floor
     return noise
@@ -131,7 +133,7 @@ cdef inline double tolerance(const Problem* problem, const Accuracy* accuracy, d
 cdef inline int converge(Solver* solver, Problem* problem, const Accuracy* accuracy) except -1 nogil:
     """Returns an Outcome, and leaves the problem measured."""
     cdef char* mark = solver.stack
-    cdef Py_ssize_t* members = take_indices(solver, problem.n)
+    cdef Py_ssize_t* members = take_indices(solver, problem.n + 1)
     cdef Py_ssize_t before, last_step = solver.work.n_steps + accuracy.max_steps
     if problem.n <= SMALL_SIZE and not solver.kernel.single:
         solver.step_limit = min(last_step, solver.work.n_steps + SMALL_STEPS * problem.n)
@@ -143,7 +145,8 @@ cdef inline int converge(Solver* solver, Problem* problem, const Accuracy* accur
     while True:
         before = solver.work.n_steps
         solver.step_limit = min(last_step, before + PASS_STEPS * max(problem.n, 1000))
-        goal = max(tol * (0.5 if n_refinements else 0.8), noise.floor)
+        goal = tol * (0.5 if n_refinements or is_costly(solver) else 0.8)  # what is left is room for noise
+        goal = max(goal, noise.floor)
         gap = descend(solver, problem, max(goal, gap / PASS_REDUCTION))
         noise, tol = estimate_noise(solver, problem, accuracy), tolerance(problem, accuracy, gap)
         if gap + 2 * noise.worst <= tol:

@@ -13,7 +13,7 @@ from libc.math cimport INFINITY
 
 from distance.tile cimport round_up
 from simd.vector cimport (
-    D_LANES, vd, vd_load, vd_lt, vd_max, vd_select, vd_splat, vd_store,
+    D_LANES, count_bits, vd, vd_eq, vd_le, vd_load, vd_lt, vd_max, vd_select, vd_splat, vd_store, vl_bits,
 )
 from smo.kernel_block cimport Kernel, Panel
 from smo.lanes cimport largest
@@ -115,9 +115,31 @@ cdef inline bint is_free(const Problem* problem, Py_ssize_t i) noexcept nogil:
 
 
 cdef inline Py_ssize_t count_free(const Problem* problem) noexcept nogil:
-    cdef Py_ssize_t i, n = 0
-    for i in range(problem.n):
-        n += is_free(problem, i)
+    cdef Py_ssize_t n = 0, i = 0
+    cdef vd beta
+    while i < problem.n:
+        beta = vd_load(problem.beta + i)
+        n += count_bits(vl_bits(
+            vd_lt(vd_load(problem.lower + i), beta) & vd_lt(beta, vd_load(problem.upper + i))
+            & ~vd_eq(beta, vd_splat(0))
+        ))
+        i += D_LANES
+    return n
+
+
+cdef inline unsigned lanes_before(Py_ssize_t stop, Py_ssize_t i) noexcept nogil:
+    """A bit for each lane of the vector at i that comes before `stop`."""
+    return (1 << min(stop - i, <Py_ssize_t>D_LANES)) - 1
+
+
+cdef inline Py_ssize_t append_lanes(
+    Py_ssize_t* found, Py_ssize_t n, Py_ssize_t i, unsigned bits
+) noexcept nogil:
+    """Appends the places of the vector at i whose bits are set. It may write one entry more."""
+    cdef Py_ssize_t lane
+    for lane in range(D_LANES):
+        found[n] = i + lane
+        n += bits >> lane & 1
     return n
 
 
@@ -131,28 +153,29 @@ cdef inline double floor(const Problem* problem, Py_ssize_t i) noexcept nogil:
 
 
 cdef inline double maximum(const double* values, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-    cdef vd top = vd_splat(-INFINITY)
+    cdef vd top = vd_splat(-INFINITY), other = top
     cdef Py_ssize_t i
-    while start + D_LANES <= stop:
-        top = vd_max(vd_load(values + start), top)
-        start += D_LANES
+    while start + 2 * D_LANES <= stop:
+        top, other = vd_max(vd_load(values + start), top), vd_max(vd_load(values + start + D_LANES), other)
+        start += 2 * D_LANES
     for i in range(start, stop):
         top = vd_max(vd_splat(values[i]), top)
-    return largest(top)
+    return largest(vd_max(top, other))
 
 
 cdef inline double measure(const Solver* solver, Problem* problem) noexcept nogil:
     """Brings the rates up to date, and returns the gap."""
     cdef vd beta, r, rise, sink, zero = vd_splat(0), blocked = vd_splat(-INFINITY)
     cdef vd epsilon = vd_splat(solver.epsilon)
+    cdef Problem own = problem[0]  # a copy, which the stores below cannot be taken to change
     cdef Py_ssize_t g, i = 0
     cdef double gap = 0
-    while i < problem.n:
-        beta, r = vd_load(problem.beta + i), vd_load(problem.residual + i)
+    while i < own.n:
+        beta, r = vd_load(own.beta + i), vd_load(own.residual + i)
         rise = vd_select(vd_lt(beta, zero), epsilon, -epsilon) + r
         sink = vd_select(vd_lt(zero, beta), epsilon, -epsilon) - r
-        vd_store(problem.rise + i, vd_select(vd_lt(beta, vd_load(problem.upper + i)), rise, blocked))
-        vd_store(problem.sink + i, vd_select(vd_lt(vd_load(problem.lower + i), beta), sink, blocked))
+        vd_store(own.rise + i, vd_select(vd_lt(beta, vd_load(own.upper + i)), rise, blocked))
+        vd_store(own.sink + i, vd_select(vd_lt(vd_load(own.lower + i), beta), sink, blocked))
         i += D_LANES
     for g in range(solver.n_groups):
         problem.top_rise[g] = maximum(problem.rise, problem.bounds[g], problem.bounds[g + 1])
@@ -164,16 +187,23 @@ cdef inline double measure(const Solver* solver, Problem* problem) noexcept nogi
 cdef inline Py_ssize_t list_contenders(
     const Solver* solver, const Problem* problem, double margin, Py_ssize_t* members
 ) noexcept nogil:
-    """Lists the variables that are free, or within `margin` of being half of a violating pair."""
-    cdef Py_ssize_t g, i, n = 0
+    """Counts the variables within `margin` of being half of a violating pair, which include the free ones.
+
+    Unless it is NULL, `members` receives them, and has room for one more.
+    """
+    cdef Py_ssize_t g, i, stop, n = 0
+    cdef vd least_rise, least_sink
+    cdef unsigned bits
     for g in range(solver.n_groups):
-        for i in range(problem.bounds[g], problem.bounds[g + 1]):
-            members[n] = i
-            n += (
-                (problem.rise[i] + problem.top_sink[g] >= -margin)
-                | (problem.sink[i] + problem.top_rise[g] >= -margin)
-                | is_free(problem, i)
+        i, stop = problem.bounds[g], problem.bounds[g + 1]
+        least_rise = vd_splat(-margin - problem.top_sink[g])
+        least_sink = vd_splat(-margin - problem.top_rise[g])
+        while i < stop:
+            bits = lanes_before(stop, i) & vl_bits(
+                vd_le(least_rise, vd_load(problem.rise + i)) | vd_le(least_sink, vd_load(problem.sink + i))
             )
+            n = n + count_bits(bits) if members == NULL else append_lanes(members, n, i, bits)
+            i += D_LANES
     return n
 
 

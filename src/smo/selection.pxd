@@ -1,9 +1,11 @@
 # Chooses each round's working set: the free members of the last one, and the worst violators.
 
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, nextafter
+from libc.stdint cimport uint64_t
+from libc.string cimport memset
 
-from simd.vector cimport D_LANES, vd_load, vd_lt, vd_splat, vl_bits
-from smo.problem cimport Problem, Solver, is_free, take, take_doubles, take_indices
+from simd.vector cimport D_LANES, lowest_bit, vd, vd_load, vd_lt, vd_max, vd_splat, vl_bits
+from smo.problem cimport Problem, Solver, is_free, lanes_before, take, take_doubles, take_indices
 
 cdef struct Selection:
     Py_ssize_t n
@@ -51,6 +53,21 @@ cdef inline double keep_largest(
     return least
 
 
+cdef inline double guess_threshold(
+    const double* rates, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t k, double* scratch
+) noexcept nogil:
+    """A rate that k variables exceed, and few more: the median of the maxima of 2k interleaved runs."""
+    cdef Py_ssize_t v, n_vectors = (k + D_LANES - 1) // D_LANES
+    cdef vd* tops = <vd*>scratch
+    for v in range(2 * n_vectors):
+        tops[v] = vd_splat(-INFINITY)
+    while start + 2 * n_vectors * D_LANES <= stop:
+        for v in range(2 * n_vectors):
+            tops[v] = vd_max(vd_load(rates + start + v * D_LANES), tops[v])
+        start += 2 * n_vectors * D_LANES
+    return nextafter(kth_largest(scratch, 2 * n_vectors * D_LANES, k - 1), -INFINITY)
+
+
 cdef inline Py_ssize_t find_largest(
     Solver* solver, const double* rates, Py_ssize_t start, Py_ssize_t stop, double least, Py_ssize_t k,
     Py_ssize_t* found,
@@ -58,15 +75,16 @@ cdef inline Py_ssize_t find_largest(
     """Lists up to k variables whose rates are the largest, and above `least`. `found` holds 4k + 64."""
     cdef char* mark = solver.stack
     cdef double* scratch = take_doubles(solver, 8 * k + 128)
-    cdef Py_ssize_t i, n = 0
-    while start < stop:
-        if start + D_LANES > stop or vl_bits(vd_lt(vd_splat(least), vd_load(rates + start))):
-            for i in range(start, min(start + D_LANES, stop)):
-                found[n] = i
-                n += rates[i] > least
-            if n > 4 * k:
-                least, n = keep_largest(rates, found, n, k, scratch), k
-        start += D_LANES
+    cdef Py_ssize_t i = start, n = 0
+    cdef double threshold = max(least, guess_threshold(rates, start, stop, k, scratch))
+    cdef unsigned bits
+    while i < stop:
+        bits = vl_bits(vd_lt(vd_splat(threshold), vd_load(rates + i))) & lanes_before(stop, i)
+        while bits:
+            found[n], n, bits = i + lowest_bit(bits), n + 1, bits & (bits - 1)
+        if n > 4 * k:
+            threshold, n = keep_largest(rates, found, n, k, scratch), k
+        i += D_LANES
     if n > k:
         keep_largest(rates, found, n, k, scratch)
     solver.stack = mark
@@ -90,7 +108,8 @@ cdef inline int choose(
     Solver* solver, Problem* problem, Selection* chosen, Py_ssize_t size, Py_ssize_t most_new
 ) except -1 nogil:
     """Replaces `chosen` by at most `size` variables of a measured problem. The rates are spoilt."""
-    cdef Py_ssize_t a, g, i, side, n_found
+    cdef Py_ssize_t a, g, i, side, n_found, word, byte
+    cdef uint64_t bits
     cdef Py_ssize_t n_new = min(most_new, size - retain(problem, chosen, size - min(most_new, size // 2)))
     cdef Py_ssize_t k = n_new // (2 * solver.n_groups)
     cdef char* mark = solver.stack
@@ -104,11 +123,13 @@ cdef inline int choose(
             for a in range(n_found):
                 chosen.marks[found[a]] = 1
     chosen.n = 0
-    for i in range(problem.n):
-        chosen.members[chosen.n], chosen.ages[chosen.n] = i, chosen.marks[i] - 1
-        chosen.n += chosen.marks[i] != 0
-    for a in range(chosen.n):
-        chosen.marks[chosen.members[a]] = 0
+    for word in range((problem.n + 7) // 8):
+        bits = (<const uint64_t*>chosen.marks)[word]
+        while bits:
+            byte = lowest_bit(bits) // 8
+            i, bits = 8 * word + byte, bits & ~(<uint64_t>255 << 8 * byte)
+            chosen.members[chosen.n], chosen.ages[chosen.n], chosen.marks[i] = i, chosen.marks[i] - 1, 0
+            chosen.n += 1
     solver.stack = mark
     return 0
 
@@ -116,9 +137,8 @@ cdef inline int choose(
 cdef inline int start_selection(
     Solver* solver, const Problem* problem, Py_ssize_t largest_size, Selection* chosen
 ) except -1 nogil:
-    cdef Py_ssize_t i, room = min(problem.n, largest_size) + 1
+    cdef Py_ssize_t room = min(problem.n, largest_size) + 1
     chosen.n, chosen.members, chosen.ages = 0, take_indices(solver, room), take_indices(solver, room)
     chosen.marks = <unsigned char*>take(solver, problem.n)
-    for i in range(problem.n):
-        chosen.marks[i] = 0
+    memset(chosen.marks, 0, (problem.n + 7) // 8 * 8)
     return 0

@@ -123,7 +123,7 @@ def linear_optimum(X, targets, costs, loss, epsilon=0.0):
         return w @ w / 2 + softness @ a**2 / 2 - gains @ a, Z @ w + softness * a - gains
 
     bounds = [(0, None if "squared" in loss else cost) for cost in costs]
-    options = {"ftol": 1e-16, "gtol": 1e-10, "maxiter": 20000, "maxfun": 40000}
+    options = {"ftol": 1e-12, "gtol": 1e-8, "maxiter": 20000, "maxfun": 40000}
     return -minimize(negative_dual, np.zeros(len(Z)), jac=True, bounds=bounds, options=options).fun
 
 
