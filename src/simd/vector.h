@@ -199,6 +199,21 @@ OP vi vi_dot4(vi u, vi s) { return byte_product(u, s, 0) + byte_product(u, s, 8)
 OP vi vi_dot8(vi acc, vi u0, vi s0, vi u1, vi s1) { return acc + vi_dot4(u0, s0) + vi_dot4(u1, s1); }
 #endif
 
+/* Each lane of a and b holds two signed 16-bit integers: acc + a.b. Where it is fast, it outruns vf_fma. */
+#if VECTOR_BYTES == 64
+OP vi vi_dot2(vi acc, vi a, vi b) { return (vi)_mm512_dpwssd_epi32((x86_int)acc, (x86_int)a, (x86_int)b); }
+#elif defined(X86)
+OP vi vi_dot2(vi acc, vi a, vi b) { return (vi)((vu)acc + (vu)X86(madd_epi16)((x86_int)a, (x86_int)b)); }
+#else
+OP vi low_short(vi v) { return (vi)((vu)v << 16) >> 16; }
+OP vi vi_dot2(vi acc, vi a, vi b) { return (vi)((vu)acc + (vu)(low_short(a) * low_short(b)) + (vu)((a >> 16) * (b >> 16))); }
+#endif
+#ifdef X86
+enum { FAST_SHORT_DOT = 1 };
+#else
+enum { FAST_SHORT_DOT = 0 };
+#endif
+
 /* cpu_level: 0 baseline, 1 AVX2, 2 AVX-512, as far as the CPU and the OS go.   cpu_relax: inside a spin. */
 #if defined(__x86_64__)
 #define HAS(feature) (__builtin_cpu_supports(feature) != 0)

@@ -20,6 +20,7 @@ cdef extern from "vector.h" nogil:
         BYTE_RANGE
         BYTE_TILE_ROWS
         FAST_BYTE_DOT
+        FAST_SHORT_DOT
         FAST_BYTE_SHUFFLE
 
     vf vf_load(const float* p)
@@ -72,6 +73,7 @@ cdef extern from "vector.h" nogil:
     vf vi_to_vf(vi v)
     int32_t vi_sum(vi v)
     void vi_store_bytes(int8_t* p, vi v)
+    vi vi_dot2(vi acc, vi a, vi b)
     vi vi_dot8(vi acc, vi u0, vi s0, vi u1, vi s1)
 
     vl vl_load(const int64_t* p)
