@@ -1,5 +1,6 @@
 """Evaluates fitted machines: sums of kernel entries over the support vectors, one sum per output."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,8 @@ from fastml._runtime.counters import count
 from fastml._runtime.memory import require_memory
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Matrix
-from fastml.svm._kernels import Kernel, compiled_kernel, lookup_kernel, suits_single
+from fastml.svm._kernels import Formula, Kernel, compiled_kernel, lookup_kernel, suits_single
+from fastml.svm._layout import SHORT_NORM, Table
 from fastml.svm._linear_solvers import design
 
 SLAB_BYTES = 1 << 24  # of queries or of outputs, in hand at once
@@ -19,6 +21,13 @@ SMALL_MODEL = 4096  # values in all support vectors; smaller models always use d
 PROBE_ROWS = 64  # support vectors on which the two precisions are compared
 VALUE_SAFETY, SIGN_SAFETY = 3, 16  # multiples of the largest error that the probe finds
 USUAL_QUANTILE, USUAL_NORM = 0.95, 8.0  # queries far beyond the usual norms use double precision
+
+# Rounding a row to multiples of a step moves an RBF entry by at most this many steps, as a standard
+# deviation: the kernel's steepest slope, over sqrt(12).
+RBF_ROUNDING = math.sqrt(math.log(2) / math.e / 12)
+ROUGH_DEVIATIONS, ROUGH_SAFETY = 8, 4  # the margin covers so many of those, and of the probe's largest error
+ROUGH_SHARE = 0.05  # of a typical output; a wider margin would leave too many rows undecided
+SHORT_HEADROOM = 1.1  # for queries longer than any support vector
 
 
 def evaluator(ids: Array, coefficients: Array, outputs: Array, intercepts: Array) -> smo.Evaluator:
@@ -59,7 +68,7 @@ class Expansion:
 
     def winners(self, X: Matrix, n_classes: int) -> Array:
         """Each row's class by one-vs-one voting on the outputs."""
-        return self.by_slabs(X, self._slab_winners, n_classes)
+        return self.by_slabs(X, self.slab_winners, n_classes)
 
     def by_slabs(self, X: Matrix, function: Callable[..., Array], *arguments: Any) -> Array:
         n = X.shape[0]
@@ -82,7 +91,7 @@ class Expansion:
             values[rows] = self.exact(X[rows])
         return values
 
-    def _slab_winners(self, X: Matrix, n_classes: int) -> Array:
+    def slab_winners(self, X: Matrix, n_classes: int) -> Array:
         classes = voting.winners(self.screen(X), self.margins, n_classes)
         if classes.min() < 0:
             rows = np.flatnonzero(classes < 0)
@@ -132,58 +141,97 @@ class CompiledExpansion(Expansion):
 
 
 class KernelExpansion(Expansion):
-    """With a built-in kernel. Single precision serves as far as a probe shows it to be safe."""
+    """With a built-in kernel.
+
+    Single precision serves as far as a probe shows it to be safe. Votes on wide rows start with 16-bit
+    integers. Each precision passes on the rows that it cannot decide.
+    """
 
     def __init__(
-        self, terms: smo.Evaluator, n_outputs: int, kernel: Kernel, coefficients: Array, tol: float
+        self,
+        terms: smo.Evaluator,
+        n_outputs: int,
+        kernel: Kernel,
+        coefficients: Array,
+        outputs: Array,
+        tol: float,
     ) -> None:
         super().__init__(n_outputs)
-        vectors = kernel.layout.X
-        self.terms, self.kernel = terms, kernel
-        self.fast_vectors, self.exact_vectors = kernel.tables(vectors)
+        self.terms, self.kernel, self.layout = terms, kernel, kernel.layout
+        self.exact_vectors = self.layout.exact_table(self.layout.X)
         self.reach = -1.0  # the largest half norm of a query that single precision may serve
-        if vectors.shape[0] * vectors.shape[1] > SMALL_MODEL:
-            self._probe(vectors, np.abs(coefficients).max(axis=0), tol)
+        self.step = 0.0  # of the 16-bit rows, if they serve
+        if math.prod(self.layout.X.shape) > SMALL_MODEL:
+            self.fast_vectors = kernel.fast_table(self.layout.X)
+            sample = self._try_single(np.abs(coefficients).max(axis=0), tol)
+            if sample is not None and kernel.name == "rbf" and self.layout.suits_shorts:
+                squares = np.bincount(outputs.ravel(), np.square(coefficients).ravel(), n_outputs)
+                self._try_shorts(sample, np.sqrt(squares))
 
-    def _probe(self, vectors: Matrix, sizes: Array, tol: float) -> None:
-        half_norms = self.fast_vectors.half_norms
-        assert half_norms is not None
+    def _try_single(self, sizes: Array, tol: float) -> Matrix | None:
+        """Measures the errors on some support vectors, and returns those unless the range forbids it."""
+        half_norms, rbf = self.fast_vectors.half_norms, self.kernel.name == "rbf"
         order = np.argsort(half_norms, kind="stable")
-        reach = 2 * float(half_norms[order[int(USUAL_QUANTILE * (len(order) - 1))]])
-        reach = max(reach, USUAL_NORM) if self.kernel.name == "rbf" else reach
-        nearby = np.minimum(half_norms, 2 * reach) if self.kernel.name == "rbf" else half_norms
-        magnitude, roundoff = self.kernel.error_model(nearby, reach)
+        reach = max(2 * float(half_norms[order[int(USUAL_QUANTILE * (len(order) - 1))]]), USUAL_NORM * rbf)
+        magnitude, roundoff = self.kernel.error_model(half_norms.clip(max=2 * reach if rbf else None), reach)
         if not (half_norms.max() < 1e30 and suits_single(magnitude.max(), roundoff.max())):
-            return
+            return None
         order = order[half_norms[order] <= reach]
         places = np.sqrt(np.linspace(0, 1, min(PROBE_ROWS, len(order))))  # denser among the large norms
-        sample = vectors[order[(places * (len(order) - 1)).astype(np.intp)]]
+        sample = self.layout.X[order[(places * (len(order) - 1)).astype(np.intp)]]
         self.reach = reach
         errors = np.abs(self.screen(sample) - self.exact(sample)).max(axis=0)
         errors = np.maximum(errors, (sizes * roundoff).max() / VALUE_SAFETY)
         self.margins = SIGN_SAFETY * errors
         self.screen_gives_values = bool(VALUE_SAFETY * errors.max() <= tol / 10)
+        return sample
+
+    def _try_shorts(self, sample: Array, coefficient_norms: Array) -> None:
+        longest = SHORT_HEADROOM * math.sqrt(2 * self.fast_vectors.half_norms.max())
+        if not longest > 1e-6:
+            return
+        self.step = longest / SHORT_NORM / self.kernel.scale
+        self.short_vectors = self.layout.short_table(self.layout.X, self.kernel.scale, self.step)[0]
+        values = self.screen(sample)
+        deviations = RBF_ROUNDING * self.short_vectors.step * coefficient_norms
+        errors = np.abs(self._rough_screen(sample) - values).max(axis=0)
+        self.rough_margins = self.margins + np.maximum(ROUGH_DEVIATIONS * deviations, ROUGH_SAFETY * errors)
+        if not self.rough_margins.mean() < ROUGH_SHARE * np.abs(values).mean():
+            self.step = 0.0
 
     def row_values(self, X: Matrix) -> int:
-        layout = self.kernel.layout
-        return (
-            2 * (X.nnz // X.shape[0] + len(layout.centre_values))
-            if layout.sparse and issparse(X)
-            else X.shape[1]
-        )
+        if self.layout.sparse and issparse(X):
+            return X.nnz // X.shape[0] + len(self.layout.centre_values)
+        return X.shape[1]
+
+    def _evaluate(self, formula: Formula, vectors: Table, queries: Table, n_queries: int) -> Array:
+        return self.terms(smo.BoundKernel(formula, vectors, queries), n_queries, thread_count())
 
     def exact(self, X: Matrix) -> Array:
         count("exact_queries", X.shape[0])
-        kernel = smo.BoundKernel(self.kernel.exact, self.exact_vectors, self.kernel.tables(X)[1])
-        return finite(self.terms(kernel, X.shape[0], thread_count()))
+        return finite(
+            self._evaluate(self.kernel.exact, self.exact_vectors, self.layout.exact_table(X), X.shape[0])
+        )
 
     def screen(self, X: Matrix) -> Array:
         if self.reach < 0:
             return self.exact(X)
-        queries = self.kernel.tables(X)[0]
-        assert queries.half_norms is not None
-        values = self.terms(
-            smo.BoundKernel(self.kernel.fast, self.fast_vectors, queries), X.shape[0], thread_count()
-        )
+        queries = self.kernel.fast_table(X)
+        values = self._evaluate(self.kernel.fast, self.fast_vectors, queries, X.shape[0])
         values[queries.half_norms > self.reach] = np.nan
         return values
+
+    def _rough_screen(self, X: Matrix) -> Array:
+        queries, sizes = self.layout.short_table(X, self.kernel.scale, self.step)
+        values = self._evaluate(self.kernel.fast, self.short_vectors, queries, X.shape[0])
+        values[sizes[:, 0] > SHORT_NORM] = np.nan
+        return values
+
+    def slab_winners(self, X: Matrix, n_classes: int) -> Array:
+        if not self.step:
+            return super().slab_winners(X, n_classes)
+        classes = voting.winners(self._rough_screen(X), self.rough_margins, n_classes)
+        if len(rows := np.flatnonzero(classes < 0)):
+            count("rescreened_queries", len(rows))
+            classes[rows] = super().slab_winners(X[rows], n_classes)
+        return classes

@@ -11,7 +11,7 @@ from fastml._runtime.counters import count
 from fastml._runtime.memory import require_memory
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Matrix
-from fastml.svm._kernels import Layout, matrix_parts
+from fastml.svm._layout import Layout, matrix_parts
 
 DIRECT_FEATURES = 2500  # the largest Hessian to factorise
 WARM_UP_SHARE = 1 / 8  # of the cost of Newton's method, spent first on coordinate descent

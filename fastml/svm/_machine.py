@@ -32,7 +32,8 @@ from fastml.svm._expansion import (
     PrecomputedExpansion,
     evaluator,
 )
-from fastml.svm._kernels import Gram, Kernel, Layout
+from fastml.svm._kernels import Gram, Kernel
+from fastml.svm._layout import Layout
 from fastml.svm._training import Formulation, Result, Task, warn_of_trouble
 
 SINGLE_PRECISION_ROWS = 256  # fewer rows train in double precision throughout
@@ -275,7 +276,7 @@ class KernelMachine(Estimator):
         if callable(self.kernel):
             return CompiledExpansion(terms, len(intercepts), self.kernel, dense(vectors))
         kernel = self._kernel(self._layout(vectors, ids))
-        return KernelExpansion(terms, len(intercepts), kernel, coefficients, float(self.tol))
+        return KernelExpansion(terms, len(intercepts), kernel, coefficients, outputs, float(self.tol))
 
     def _queries(self, X: Data) -> Matrix:
         if self._takes_matrices:

@@ -8,6 +8,7 @@
 #
 #     2^(x.z - |x|^2 / 2 - |z|^2 / 2)      (x.z + coef0)^degree      tanh(x.z + coef0)      x.z
 #
+# Wide rows may also come as 16-bit multiples of a step, two to a float's place, which multiply faster.
 # In double precision gamma is applied here, and the RBF kernel rests on direct differences.
 
 from libc.math cimport tanh
@@ -18,9 +19,10 @@ from distance.tile cimport TILE_SIZE, round_up
 from fastml._native.pool cimport checkpoint
 from simd.elementary cimport vd_exp, vf_exp2
 from simd.vector cimport (
-    D_LANES, F_LANES, TILE_ROWS, TILE_VECTORS, vd, vd_load, vd_max, vd_splat, vf, vf_load, vf_min, vf_splat,
+    D_LANES, F_LANES, TILE_ROWS, TILE_VECTORS, vd, vd_load, vd_max, vd_splat, vf, vf_as_vi, vf_load, vf_min,
+    vf_splat, vi_as_vf, vi_dot2, vi_to_vf,
 )
-from smo.lanes cimport fused_add, get, lanes, put, splat, splat_from, vec
+from smo.lanes cimport copy_value, fused_add, get, lanes, put, splat, splat_from, vec
 
 cdef enum:
     BATCH = 64
@@ -35,6 +37,9 @@ cdef extern from *:
 cdef enum Kind:
     LINEAR, POLY, RBF, SIGMOID, PRECOMPUTED, CALLBACK
 
+cdef enum Operation:
+    PRODUCTS, SHORT_PRODUCTS, DIFFERENCES
+
 cdef struct Table:  # a matrix: row-major, or CSR if it has `starts`
     const void* values
     const int32_t* indices
@@ -48,6 +53,7 @@ cdef struct Kernel:
     bint single
     Py_ssize_t degree
     double gamma, coef0
+    double squared_step  # of 16-bit rows, or 0
     const double* centre  # subtracted from dense rows in double precision, unless NULL
     Table rows, pivots  # PRECOMPUTED reads pivots[pivot, row]
     void* callback  # CALLBACK: a Python function from row ids and pivot ids to their block
@@ -109,7 +115,7 @@ cdef inline void pack_dense(const Kernel* kernel, Panel* panel, vec* packed) noe
         row = dense_row(kernel, &kernel.pivots, panel.ids[p], panel.gathered, packed)
         first = p // tile_width * tile_width * d + p % tile_width
         for j in range(d):
-            put(packed, first + j * tile_width, get(row, j))
+            copy_value(packed, first + j * tile_width, row, j)
 
 
 cdef inline void pack_sparse(const Table* table, Panel* panel, vec* packed) noexcept nogil:
@@ -155,27 +161,46 @@ cdef inline void pack(
         pack_as(kernel, panel, <vd*>panel.values)
 
 
+cdef inline vec accumulate(vec total, vec x, vec z, Operation operation) noexcept nogil:
+    if vec is vf:
+        if operation == SHORT_PRODUCTS:
+            return vi_as_vf(vi_dot2(vf_as_vi(total), vf_as_vi(x), vf_as_vi(z)))
+    else:
+        if operation == DIFFERENCES:
+            return fused_add(x - z, x - z, total)
+    return fused_add(x, z, total)
+
+
 cdef inline void dense_tile(
-    const vec** rows, const vec* packed, Py_ssize_t d, int n_vectors, bint differences,
-    vec* out, Py_ssize_t stride,
+    const vec** rows, const vec* packed, Py_ssize_t d, int n_vectors, Operation operation, vec* out,
+    Py_ssize_t stride,
 ) noexcept nogil:
-    """The register tile of distance/tile.pxd, for scattered rows: x.z, or with `differences` |x - z|^2."""
+    """The register tile of distance/tile.pxd, for scattered rows."""
     cdef vec sums[TILE_SIZE]
-    cdef vec x, z
     cdef Py_ssize_t j, r, v
     for r in range(TILE_ROWS * n_vectors):
         sums[r] = splat(0, out)
     for j in range(d):
         for r in range(TILE_ROWS):
             for v in range(n_vectors):
-                x, z = splat_from(rows[r], j), packed[j * n_vectors + v]
-                if differences:
-                    x = x - z
-                    z = x
-                sums[r * n_vectors + v] = fused_add(x, z, sums[r * n_vectors + v])
+                sums[r * n_vectors + v] = accumulate(
+                    sums[r * n_vectors + v], splat_from(rows[r], j), packed[j * n_vectors + v], operation
+                )
     for r in range(TILE_ROWS):
         for v in range(n_vectors):
             out[r * stride + v] = sums[r * n_vectors + v]
+
+
+cdef inline void dense_tiles(
+    const vec** rows, const vec* packed, Py_ssize_t d, Operation operation, vec* out, Py_ssize_t stride
+) noexcept nogil:
+    cdef Py_ssize_t v
+    if stride < TILE_VECTORS:
+        dense_tile(rows, packed, d, F_LANES // lanes(out), operation, out, stride)
+    for v in range(stride // TILE_VECTORS):
+        dense_tile(
+            rows, packed + v * TILE_VECTORS * d, d, TILE_VECTORS, operation, out + v * TILE_VECTORS, stride
+        )
 
 
 cdef inline void dense_products(
@@ -184,21 +209,20 @@ cdef inline void dense_products(
 ) noexcept nogil:
     cdef const vec* rows[TILE_ROWS]
     cdef const vec* packed = <const vec*>panel.values
-    cdef Py_ssize_t r, v, first = 0, d = kernel.rows.n_features, stride = panel.width // lanes(out)
-    cdef bint differences = vec is vd and kernel.kind == RBF
+    cdef Py_ssize_t r, first = 0, d = kernel.rows.n_features, stride = panel.width // lanes(out)
     while first < count:
         for r in range(TILE_ROWS):
             rows[r] = dense_row(kernel, &kernel.rows, ids[min(first + r, count - 1)], gathered + r * d, out)
-        if stride < TILE_VECTORS:
-            dense_tile(rows, packed, d, F_LANES // lanes(out), differences, out + first * stride, stride)
-        for v in range(stride // TILE_VECTORS):
-            if differences:
-                dense_tile(rows, packed + v * TILE_VECTORS * d, d, TILE_VECTORS, True,
-                           out + first * stride + v * TILE_VECTORS, stride)
-            else:
-                dense_tile(rows, packed + v * TILE_VECTORS * d, d, TILE_VECTORS, False,
-                           out + first * stride + v * TILE_VECTORS, stride)
+        if vec is vd and kernel.kind == RBF:
+            dense_tiles(rows, packed, d, DIFFERENCES, out + first * stride, stride)
+        elif vec is vf and kernel.squared_step:
+            dense_tiles(rows, packed, d, SHORT_PRODUCTS, out + first * stride, stride)
+        else:
+            dense_tiles(rows, packed, d, PRODUCTS, out + first * stride, stride)
         first += TILE_ROWS
+    if vec is vf:
+        for r in range(count * stride if kernel.squared_step else 0):
+            out[r] = vi_to_vf(vf_as_vi(out[r])) * splat(kernel.squared_step, out)
 
 
 cdef inline Py_ssize_t sparse_tile(
@@ -278,9 +302,8 @@ cdef inline void finish_rbf(
         for r in range(count):
             own = splat(kernel.rows.half_norms[ids[r]], out)
             for v in range(stride):
-                out[r * stride + v] -= own + vf_load(&panel.single_half_norms[v * F_LANES])
-        for v in range(count * stride):
-            out[v] = vf_exp2(out[v])
+                out[v] = vf_exp2(out[v] - (own + vf_load(&panel.single_half_norms[v * F_LANES])))
+            out += stride
     else:
         if kernel.rows.starts != NULL:
             for r in range(count):

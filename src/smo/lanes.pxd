@@ -34,6 +34,14 @@ cdef inline void put(vec* array, Py_ssize_t i, double value) noexcept nogil:
         (<double*>array)[i] = value
 
 
+cdef inline void copy_value(vec* array, Py_ssize_t i, const vec* source, Py_ssize_t j) noexcept nogil:
+    """Bit for bit."""
+    if vec is vf:
+        (<float*>array)[i] = (<const float*>source)[j]
+    else:
+        (<double*>array)[i] = (<const double*>source)[j]
+
+
 cdef inline vec splat(double value, const vec* like) noexcept nogil:
     if vec is vf:
         return vf_splat(<float>value)

@@ -67,8 +67,8 @@ cdef class BoundKernel:
         self.references, self.longest_pivot = (formula, rows, pivots), pivots.longest_row
         self.kernel = Kernel(
             formula.kind, formula.single, formula.degree, formula.gamma, formula.coef0,
-            <double*>address(formula.centre), read_table(rows), read_table(pivots), <void*>formula.callback,
-            formula.cost,
+            rows.step * pivots.step, <double*>address(formula.centre), read_table(rows), read_table(pivots),
+            <void*>formula.callback, formula.cost,
         )
 
     cdef Panel* panels(self, Scratch scratch, Py_ssize_t n, Py_ssize_t width) except NULL:

@@ -49,7 +49,9 @@ def test_support_points_at_the_callers_rows():
     assert weights[model.support_].all()
 
 
-@pytest.mark.parametrize("model", [SVC(kernel="linear"), NuSVC(nu=0.2), SVC(probability=True, random_state=0)])
+@pytest.mark.parametrize(
+    "model", [SVC(kernel="linear"), NuSVC(nu=0.2), SVC(probability=True, random_state=0)]
+)
 def test_a_class_of_no_weight_is_never_predicted(model):
     X, y = blobs(k=4, gap=4)
     model.fit(X, y, sample_weight=y % 2)
@@ -110,7 +112,9 @@ def test_probabilities_couple_the_pairs_and_decide_predict(k, kind):
     values = decisions(model, X) * (-1 if k == 2 else 1)
     first_wins = 1 / (1 + np.exp(model.probA_ * values + model.probB_))
     probabilities = model.predict_proba(X)
-    np.testing.assert_allclose(probabilities, [coupled_probabilities(row, k) for row in first_wins], atol=1e-4)
+    np.testing.assert_allclose(
+        probabilities, [coupled_probabilities(row, k) for row in first_wins], atol=1e-4
+    )
     np.testing.assert_array_equal(model.predict(X), probabilities.argmax(axis=1))
 
 
@@ -140,7 +144,9 @@ def test_search_scores_equal_those_of_separate_fits(cv, scoring):
     groups = np.arange(len(X)) % 7 if isinstance(cv, GroupKFold) else None
     Cs, gammas = [0.1, 1, 30], [0.03, 0.5]
     search = SVCCV(Cs=Cs, gammas=gammas, cv=cv, scoring=scoring, tol=1e-7).fit(X, y, groups=groups)
-    grid = GridSearchCV(SVC(tol=1e-7), {"C": Cs, "gamma": gammas}, cv=cv, scoring=scoring).fit(X, y, groups=groups)
+    grid = GridSearchCV(SVC(tol=1e-7), {"C": Cs, "gamma": gammas}, cv=cv, scoring=scoring).fit(
+        X, y, groups=groups
+    )
     np.testing.assert_allclose(search.scores_.mean(axis=2).ravel(), grid.cv_results_["mean_test_score"])
     assert {"C": search.C_, "gamma": search.gamma_} == grid.best_params_
     np.testing.assert_array_equal(search.dual_coef_, grid.best_estimator_.dual_coef_)

@@ -105,7 +105,9 @@ def test_clusters_far_apart(form, distance):
 def test_units_do_not_matter(unit, kernel):
     X, y = blobs(600, d=12, gap=0.7)
     expected = SVC(kernel=kernel).fit(X, y).decision_function(X)
-    np.testing.assert_allclose(SVC(kernel=kernel).fit(X * unit, y).decision_function(X * unit), expected, atol=0.02)
+    np.testing.assert_allclose(
+        SVC(kernel=kernel).fit(X * unit, y).decision_function(X * unit), expected, atol=0.02
+    )
 
 
 @pytest.mark.parametrize(("unit", "origin"), [(1e-9, 0), (1e5, 0), (1, EPOCH)])
@@ -129,7 +131,9 @@ def test_queries_far_beyond_the_training_rows():
     queries = X[:40] * np.logspace(0, 30, 40)[:, None]
     for kernel in ("rbf", "poly"):
         model = SVC(kernel=kernel, gamma=0.05, C=0.1).fit(X, y)
-        np.testing.assert_allclose(model.decision_function(queries), decisions(model, queries)[:, 0], 1e-9, 1e-4)
+        np.testing.assert_allclose(
+            model.decision_function(queries), decisions(model, queries)[:, 0], 1e-9, 1e-4
+        )
 
 
 def test_predictions_at_the_boundary_follow_double_precision():

@@ -35,7 +35,9 @@ def objective_and_optimum(loss, X, y, labels, form=np.asarray, C=2.0):
 
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize(("n", "d"), [(9, 1), (300, 7), (300, 47), (200, 48), (250, 110), (60, 400)])
-@pytest.mark.parametrize(("form", "density"), [(np.asarray, 1), (np.float32, 1), (scipy.sparse.csr_array, 0.2)])
+@pytest.mark.parametrize(
+    ("form", "density"), [(np.asarray, 1), (np.float32, 1), (scipy.sparse.csr_array, 0.2)]
+)
 def test_optimum(loss, n, d, form, density):
     objective, optimum = objective_and_optimum(loss, *problem(n, d, density), form)
     assert objective == pytest.approx(optimum, rel=2e-4, abs=1e-4)
@@ -58,11 +60,19 @@ def test_unscaled_features_converge(loss):
     assert model.fit(raw, target).score(raw, target) > model.fit(X, target).score(X, target) - 0.01
 
 
-@pytest.mark.parametrize("options", [{}, {"penalty": "l1"}, {"multi_class": "crammer_singer"}, {"loss": "hinge"}])
+@pytest.mark.parametrize(
+    "options", [{}, {"penalty": "l1"}, {"multi_class": "crammer_singer"}, {"loss": "hinge"}]
+)
 @pytest.mark.parametrize("k", [2, 4])
 def test_classes_and_their_weights_match_scikit_learn(options, k):
     X, _, labels = problem(200, 12, k=k)
-    options = options | {"tol": 1e-8, "max_iter": 100_000, "class_weight": {0: 3}, "C": 0.5, "random_state": 0}
+    options = options | {
+        "tol": 1e-8,
+        "max_iter": 100_000,
+        "class_weight": {0: 3},
+        "C": 0.5,
+        "random_state": 0,
+    }
     ours, theirs = LinearSVC(**options).fit(X, labels), sklearn.svm.LinearSVC(**options).fit(X, labels)
     np.testing.assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=1e-3)
     np.testing.assert_array_equal(ours.coef_ == 0, theirs.coef_ == 0)
@@ -71,7 +81,9 @@ def test_classes_and_their_weights_match_scikit_learn(options, k):
 def test_l1_min_c_is_where_the_first_coefficient_appears():
     X, _, labels = problem(200, 12, k=3)
     C = l1_min_c(X, labels, fit_intercept=False)
-    below, above = (LinearSVC("l1", C=C * factor, fit_intercept=False).fit(X, labels) for factor in (0.99, 1.01))
+    below, above = (
+        LinearSVC("l1", C=C * factor, fit_intercept=False).fit(X, labels) for factor in (0.99, 1.01)
+    )
     assert not below.coef_.any()
     assert above.coef_.any()
     np.testing.assert_allclose(above.decision_function(X), above.sparsify().decision_function(X))
@@ -86,7 +98,9 @@ def test_threads_do_not_change_the_bits(k):
     np.testing.assert_array_equal(LinearSVC().fit(X, labels).coef_, alone.coef_)
 
 
-@pytest.mark.parametrize("options", [{}, {"penalty": "l1"}, {"multi_class": "crammer_singer"}, {"loss": "hinge"}])
+@pytest.mark.parametrize(
+    "options", [{}, {"penalty": "l1"}, {"multi_class": "crammer_singer"}, {"loss": "hinge"}]
+)
 def test_running_out_of_iterations_warns(options):
     X, _, labels = problem(300, 20)
     with pytest.warns(ConvergenceWarning, match="max_iter=1 "):

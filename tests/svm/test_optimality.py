@@ -145,3 +145,23 @@ def test_columns_are_computed_only_for_rows_that_move():
     with counting() as work:
         model = SVC().fit(X, y)
     assert work["kernel_entries"] < len(X) * (2 * len(model.support_) + 200) < len(X) ** 2 / 3
+
+
+@pytest.mark.parametrize(("kernel", "stray"), [("poly", 0), ("rbf", 0), ("rbf", 0.37), ("rbf", 1e5)])
+@pytest.mark.parametrize("d", [48, 49, 257])
+def test_rows_on_a_grid_and_rows_that_only_seem_to_be(kernel, d, stray):
+    X, y = problem(SVC(), 400, d, k=3)
+    X = (np.round(X * 40) / 255).astype(np.float32)
+    X[201, -1] += stray / 255
+    check(SVC(kernel=kernel, gamma=20 / d, C=5), X, y)
+
+
+@pytest.mark.parametrize("k", [2, 5])
+@pytest.mark.parametrize("d", [48, 131])
+def test_votes_on_wide_rows_are_those_of_double_precision(k, d):
+    X, y = problem(SVC(), 3000, d, k)
+    X[-20:] *= np.logspace(0, 8, 20)[:, None]
+    model = SVC(gamma=1 / d).fit(X[:500], y[:500])
+    first_wins = decisions(model, X) * (-1 if k == 2 else 1) >= 0
+    votes = np.where(first_wins, *np.triu_indices(k, 1))
+    np.testing.assert_array_equal(model.predict(X), [np.bincount(row).argmax() for row in votes])
