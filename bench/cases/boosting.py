@@ -29,7 +29,7 @@ class BoostedYdf(Ydf):
             label="y",
             task=ydf.Task.REGRESSION if regression else ydf.Task.CLASSIFICATION,
             num_trees=100,
-            validation_ratio=0,
+            validation_ratio=0.0,
             early_stopping="NONE",
             **options,
         )

@@ -20,6 +20,7 @@ Formula = IntEnum(
     "Formula", "SQUARED ABSOLUTE PINBALL HUBER POISSON GAMMA LOGISTIC EXPONENTIAL MULTINOMIAL", start=0
 )
 _EPS = np.finfo(np.float64).eps
+SAFE_STEP = 3.0  # in log-odds or log-means: a move this short is never cut
 
 
 class Totals(NamedTuple):
@@ -34,7 +35,7 @@ class Loss:
     """A loss with the identity link, unless a subclass says otherwise."""
 
     formula: ClassVar[Formula]
-    smooth: ClassVar[bool] = True  # whether a Newton step makes sense
+    logarithmic: ClassVar[bool] = False  # whether raw predictions are logarithms
     n_outputs = 1
 
     @property
@@ -62,6 +63,17 @@ class Loss:
         sums = losses.evaluate(self.formula, self.parameter, y, raw, weights, derivatives, thread_count())
         return Totals(float(sums[0]), sums[1::2], sums[2::2])
 
+    def trusted(self, steps: Array, learning_rate: float) -> Array:
+        """Newton steps, cut where `learning_rate` times them would overshoot by far.
+
+        On a logarithmic scale the curvature can grow e-fold per unit, and then a Newton step s is worth only
+        log(1 + s). A rare class has steps in the thousands, which would make the fit diverge.
+        """
+        if not self.logarithmic or learning_rate == 0:
+            return steps
+        limits = np.maximum(np.log1p(np.abs(steps)), SAFE_STEP) / learning_rate
+        return np.minimum(np.maximum(steps, -limits), limits)
+
     def check_target(self, y: Array) -> None:
         """Raises ValueError if the loss is not defined for y."""
 
@@ -88,7 +100,6 @@ class SquaredError(Loss):
 class RobustLoss(Loss):
     """A function of the residual that grows linearly, and is minimised near a quantile."""
 
-    smooth = False
     quantile = 0.5
 
     def best_shift(self, residuals: Array, weights: Array | None, average: bool = True) -> float:
@@ -137,6 +148,8 @@ class HuberLoss(RobustLoss):
 class LogLinkLoss(Loss):
     """A loss whose raw prediction is the logarithm of the mean."""
 
+    logarithmic = True
+
     def link(self, mean: Array) -> Array:
         return np.log(mean)[np.newaxis]
 
@@ -166,6 +179,8 @@ class GammaLoss(LogLinkLoss):
 
 class ClassLoss(Loss):
     """A loss of class labels."""
+
+    logarithmic = True
 
     def best_constant(self, y: Array, weights: Array | None) -> Array:
         totals = np.bincount(y.astype(np.intp), weights, max(self.n_outputs, 2))

@@ -10,8 +10,9 @@ _ROUNDING = 1e-13  # a share of the weight this close to a level has reached it 
 
 
 def midpoints(low: Array, high: Array) -> Array:
-    """Halfway between finite values, with no overflow."""
-    return np.where(low == high, low, low / 2 + high / 2)
+    """Halfway from low up to high, with no overflow. Between the two infinities it is the lower."""
+    with np.errstate(invalid="ignore"):
+        return np.minimum(np.fmax(low / 2 + high / 2, low), high)
 
 
 def sorted_quantiles(values: Array, weights: Array | None, levels: Any, average: bool = True) -> Array:

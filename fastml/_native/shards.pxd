@@ -36,7 +36,7 @@ cdef class Shards:
     cdef void reset(self, Py_ssize_t shard) noexcept nogil
     cdef Rows rows(self, Py_ssize_t node, Py_ssize_t shard) noexcept nogil
     cdef void partition(self, const Division* division, Py_ssize_t shard, int worker) noexcept nogil
-    cdef void count(self, Tally tally, Range shards, Range panels, int64_t* cells, int worker) noexcept nogil
-    cdef void count_slab(
+    cdef int count(self, Tally tally, Range shards, Range panels, int64_t* cells, int worker) except -1 nogil
+    cdef int count_slab(
         self, Tally tally, Range shards, Range panels, int64_t* cells, int worker
-    ) noexcept nogil
+    ) except -1 nogil

@@ -98,6 +98,10 @@ class AdaBoost(Members, Estimator):
         """Learns the columns and classes. Returns the learner, y as it predicts it, and the rows' weights."""
         self.estimator_ = base = self._base()
         if is_own_tree(base):
+            if is_classifier(base) != is_classifier(self):
+                raise TypeError(
+                    f"estimator is a {type(base).__name__}, which {type(self).__name__} cannot boost."
+                )
             check_parameters(type(base).__name__, base._rules, vars(base))
             X = fit_features(base := clone(base), X)
             self.__dict__.pop("feature_names_in_", None)

@@ -22,6 +22,8 @@ from fastml.tree._categories import fit_features, predict_features
 from fastml.tree._structure import Tree
 from fastml.tree._walk import Walker
 
+EXTREME_WEIGHT = 1e250
+
 
 class Sample:
     """Rows being boosted: their targets and weights, and their raw predictions, (outputs, rows)."""
@@ -52,7 +54,13 @@ def take(weights: Array | None, rows: Array) -> Array | None:
 
 def counted(weights: Array | None, n_rows: int) -> Array:
     """The rows of positive weight. The others take no part in a fit."""
-    return np.arange(n_rows) if weights is None else np.flatnonzero(weights)
+    if weights is None:
+        return np.arange(n_rows)
+    if not 1 / EXTREME_WEIGHT < weights.max() < EXTREME_WEIGHT:
+        raise ValueError(
+            f"The largest sample_weight is {weights.max():g}, too extreme to sum. Rescale the weights."
+        )
+    return np.flatnonzero(weights)
 
 
 def plain(weights: Array | None) -> Array | None:

@@ -69,7 +69,7 @@ class ExactBooster:
         for k, seed in enumerate(seeds):
             tree = self.grower.grow(-self.gradients[k], bag.weights, seed, leaves=self.leaves)
             leaves = self.leaves.astype(np.intp)
-            steps = self._steps(tree, bag, leaves, k)
+            steps = self.loss.trusted(self._steps(tree, bag, leaves, k), learning_rate)
             bag.raw[k] += (learning_rate * steps).take(leaves)
             trees.append(tree.with_leaf_values(steps))
         unweighted = self._differentiate()

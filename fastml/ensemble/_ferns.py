@@ -19,6 +19,7 @@ from fastml._runtime.parameters import BOOLEAN, N_JOBS, RANDOM_STATE, Rule, inte
 from fastml._runtime.targets import check_target, check_weights, encode_labels
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data
+from fastml.ensemble._boosting import counted
 
 MAX_DEPTH = 16  # a cell's number takes 16 bits
 CHUNK_CELLS = 1 << 22  # rows times ferns, held at a time
@@ -110,6 +111,7 @@ class RandomFernsClassifier(ClassifierMixin, Estimator):
         X = fit_input(self, X, allow_nan=True, narrow=True)
         self.classes_, labels = encode_labels(check_target(self, y, len(X)))
         weights = check_weights(sample_weight, len(X))
+        some = counted(weights, len(X))
         weights = np.ones(len(X)) if weights is None else weights
         shape = (int(self.n_estimators), 2 ** int(self.depth), len(self.classes_))
         require_memory(24.0 * np.prod(shape, dtype=float), "The ferns", "Lower depth or n_estimators.")
@@ -119,9 +121,8 @@ class RandomFernsClassifier(ClassifierMixin, Estimator):
         for rows, cells in self._cells(X):
             ferns.count_classes(cells, labels[rows], weights[rows], counts, thread_count(self.n_jobs))
         self.cell_counts_, self.evidence_scale_ = counts, 1.0
-        self.alpha_ = self.alpha * min(1.0, weights.sum() / np.count_nonzero(weights))
+        self.alpha_ = self.alpha * min(1.0, weights.sum() / len(some))
         if self.calibrate:
-            some = np.flatnonzero(weights)
             if len(some) > CALIBRATION_ROWS:
                 some = some[rng.randint(len(some), size=CALIBRATION_ROWS)]
             self.evidence_scale_ = self._best_scale(X[some], labels[some], weights[some])

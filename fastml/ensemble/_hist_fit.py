@@ -61,11 +61,9 @@ class Part(NamedTuple):
         source, rows = self.source, self.rows[chosen]
         if isinstance(source, list | tuple):
             return [source[row] for row in rows]
-        return (
-            getattr(source, "iloc", source)[rows]
-            if hasattr(source, "columns")
-            else np.asanyarray(source)[rows]
-        )
+        if hasattr(source, "iloc"):
+            return source.iloc[rows]
+        return (source if hasattr(source, "columns") else np.asanyarray(source))[rows]
 
 
 class HistGradientBoosting(Boosting):

@@ -68,7 +68,7 @@ class NewtonBooster:
             nodes = self.grower.grow(
                 derivatives, totals.absolute_gradients[k], totals.hessians[k], first_seed + k
             )
-            values = learning_rate * self._steps(nodes)
+            values = learning_rate * self.loss.trusted(self._steps(nodes), learning_rate)
             self.grower.add_values(values, self.raw[k])
             trees.append(self._tree(nodes, values))
         count("histogram rows counted", self.grower.rows_counted - counted)

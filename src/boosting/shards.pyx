@@ -15,6 +15,7 @@ from boosting.histogram cimport (
     BATCH_ROWS, CELL_STRIDE, PANEL_BINS, PANEL_WIDTH, PREFETCH_ROWS, SLAB_PANELS, Batch, Rows,
     count_batch, count_rows, fetch_rows,
 )
+from fastml._native.pool cimport checkpoint
 from simd.vector cimport FAST_BYTE_SHUFFLE, count_bits, vl2, vl2_load, vl2_shuffle_bytes, vl2_store
 
 
@@ -120,7 +121,7 @@ cdef class Shards:
         self.spans[division.left + 1, shard, 0] = begin + n_left
         self.spans[division.left + 1, shard, 1] = count - n_left
 
-    cdef void count(self, Tally tally, Range shards, Range panels, int64_t* cells, int worker) noexcept nogil:
+    cdef int count(self, Tally tally, Range shards, Range panels, int64_t* cells, int worker) except -1 nogil:
         """Adds a node's rows to `cells`, which start at the first feature of the panels."""
         cdef Py_ssize_t first = panels.begin, origin = self.panel_edges[first]
         while first < panels.end:
@@ -129,10 +130,11 @@ cdef class Shards:
                 cells + (self.panel_edges[first] - origin) * CELL_STRIDE, worker,
             )
             first += SLAB_PANELS
+        return 0
 
-    cdef void count_slab(
+    cdef int count_slab(
         self, Tally tally, Range shards, Range panels, int64_t* cells, int worker
-    ) noexcept nogil:
+    ) except -1 nogil:
         cdef const Py_ssize_t* edges = &self.panel_edges[panels.begin]
         cdef Batch* batch = <Batch*>&self.batches[worker, 0]
         cdef int n_panels = panels.end - panels.begin
@@ -143,6 +145,8 @@ cdef class Shards:
             rows = self.rows(tally.node, shard)
             rows.bins, rows.stride = &self.by_row[self.starts[shard] * self.n_features], self.n_features
             rows.derivatives = tally.derivatives + 2 * self.starts[shard]
+            if rows.count > BATCH_ROWS:
+                checkpoint()
             if n_panels == 1:
                 rows.bins += edges[0]
                 count_rows(cells, rows, edges[1] - edges[0], tally.fixed)
@@ -156,6 +160,7 @@ cdef class Shards:
                 if batch.count == BATCH_ROWS:
                     empty_batch(batch, edges, n_panels, cells)
         empty_batch(batch, edges, n_panels, cells)
+        return 0
 
 
 cdef void empty_batch(Batch* batch, const Py_ssize_t* edges, int n_panels, int64_t* cells) noexcept nogil:

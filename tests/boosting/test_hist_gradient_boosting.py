@@ -274,7 +274,28 @@ def test_class_weight_names_the_callers_labels():
 def test_a_fit_that_diverges_is_refused():
     X, y = problem(300)
     with pytest.raises(ValueError, match="learning_rate"), np.errstate(all="ignore"):
-        Regressor("poisson", learning_rate=1e4).fit(X, np.exp(y))
+        Regressor(learning_rate=1e9).fit(X, y)
+
+
+def test_rare_classes_do_not_make_the_fit_diverge(data_dir):
+    data = np.load(data_dir / "shuttle.npz")
+    X, y = data["X"], data["y"]
+    assert Classifier().fit(X[:6000], y[:6000]).score(X[6000:12000], y[6000:12000]) > 0.995
+
+
+@pytest.mark.parametrize("loss", ["poisson", "gamma"])
+def test_a_step_on_a_logarithmic_scale_does_not_overshoot(loss):
+    x, y = np.arange(4000)[:, None] < 20, np.ones(4000)
+    y[:20] = 1e6 if loss == "poisson" else 1e-3
+    path = np.log([p[0] for p in Regressor(loss, max_iter=30).fit(x, y).staged_predict(x[:1])])
+    assert abs(path).max() < abs(np.log(y[0])) + 1e-6
+    assert abs(path[-1]) > abs(np.log(y[0])) - 0.5
+
+
+def test_extreme_weights_are_refused():
+    for weight in (1e-310, 1e307):
+        with pytest.raises(ValueError, match="sample_weight"):
+            Regressor().fit(*problem(50), np.full(50, weight))
 
 
 def test_adult(data_dir):
