@@ -1,19 +1,23 @@
 """Drives the walker: packs trees once, then sums their values or finds their leaves."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fastml._native import pool, walker
+from fastml._native import pool, sieve, walker
 from fastml._runtime.memory import require_memory
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Matrix
+from fastml.tree._sieve import build_sieve
 
 if TYPE_CHECKING:
     from fastml.tree._structure import Tree
 
 _THREADED_NODES = 50_000
+_SIEVE_ROWS = 512  # smaller batches would not repay building the sieve
+_SIEVE_TREES = 16
 
 
 def sparse_pattern(X: Matrix) -> tuple[Array, Array]:
@@ -52,9 +56,8 @@ class Walker:
         if 2 * n_nodes + n_further >= 2**32:
             raise ValueError(f"These trees have {n_nodes} nodes, which is more than can be walked together.")
         require_memory(36 * n_nodes + 16 * n_further, "Packing the trees for prediction")
-        self._packed = walker.Packed(
-            len(trees), n_nodes, n_nodes + n_further, self.n_features, _joined_sets(trees)
-        )
+        self._trees, self._firsts, self._sets = list(trees), firsts, _joined_sets(trees)
+        self._packed = walker.Packed(len(trees), n_nodes, n_nodes + n_further, self.n_features, self._sets)
 
         def pack(t: int) -> None:
             (root, further, first_set), records = starts[t], trees[t].records
@@ -66,13 +69,21 @@ class Walker:
 
         pool.run(pack, len(trees), thread_count() if n_nodes > _THREADED_NODES else 1)
 
+    @cached_property
+    def _sieve(self) -> sieve.Packed | None:
+        return build_sieve(self._trees, self._firsts, self._sets)
+
     def _walk(self, X: Matrix, out: Array, start: int, stop: int, n_threads: int | None) -> Array:
         if X.shape[1] != self.n_features:
             raise ValueError(f"X has {X.shape[1]} features, but the trees were grown on {self.n_features}.")
         values, pattern = (X, None) if isinstance(X, np.ndarray) else (X.data, sparse_pattern(X.tocsr()))
         if values.dtype.char not in "fd" or (pattern is not None and X.format != "csr"):
             raise TypeError("X must be a float32 or float64 array or CSR matrix.")
-        self._packed.walk(values, pattern, start, stop, out, n_threads or thread_count())
+        batch = X.shape[0] >= _SIEVE_ROWS and stop - start == self.n_trees >= _SIEVE_TREES
+        if batch and pattern is None and out.dtype == np.float64 and self._sieve is not None:
+            self._sieve.add(X, out, n_threads or thread_count())
+        else:
+            self._packed.walk(values, pattern, start, stop, out, n_threads or thread_count())
         return out
 
     def sums(

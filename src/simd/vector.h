@@ -1,6 +1,6 @@
 /* The vector types, and the one-line operations that Cython cannot spell. No algorithm lives here.
  *
- * vf: floats   vd: doubles   vi: 32-bit integers   vl: 64-bit integers.   All are VECTOR_BYTES wide.
+ * vf: floats   vd: doubles   vi: 32-bit integers   vl: 64-bit integers   vb: bytes.   All are VECTOR_BYTES wide.
  * Each operation has a portable form; an intrinsic replaces it only where that is faster.
  */
 #ifndef FASTML_VECTOR_H
@@ -65,6 +65,7 @@ typedef float vf __attribute__((vector_size(VECTOR_BYTES)));
 typedef double vd __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t vi __attribute__((vector_size(VECTOR_BYTES)));
 typedef int64_t vl __attribute__((vector_size(VECTOR_BYTES)));
+typedef int8_t vb __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint32_t vu __attribute__((vector_size(VECTOR_BYTES)));
 typedef float half_vf __attribute__((vector_size(VECTOR_BYTES / 2)));
 typedef int8_t quarter_vb __attribute__((vector_size(VECTOR_BYTES / 4)));
@@ -83,6 +84,7 @@ COMMON_OPS(vf, float, vi)
 COMMON_OPS(vd, double, vl)
 COMMON_OPS(vi, int32_t, vi)
 COMMON_OPS(vl, int64_t, vl)
+COMMON_OPS(vb, int8_t, vb)
 
 /* Two lanes at every level, for the cells of a histogram. */
 typedef double vd2 __attribute__((vector_size(16)));

@@ -10,6 +10,7 @@ cdef extern from "vector.h" nogil:
     ctypedef double vd
     ctypedef int vi
     ctypedef long long vl
+    ctypedef int vb
 
     enum:
         VECTOR_BYTES
@@ -97,6 +98,12 @@ cdef extern from "vector.h" nogil:
     void vl2_store(int64_t* p, vl2 v)
     vl2 vl2_splat(int64_t x)
     vl2 vl2_shuffle_bytes(vl2 source, const uint8_t* order)
+
+    vb vb_load(const int8_t* p)
+    void vb_store(int8_t* p, vb v)
+    vb vb_splat(int8_t x)
+    vb vb_lt(vb a, vb b)
+    vb vb_eq(vb a, vb b)
 
     int lowest_bit "__builtin_ctzll"(unsigned long long bits)
     int count_bits "__builtin_popcountll"(unsigned long long bits)
