@@ -239,6 +239,7 @@ class SVC(KernelClassifier):
 
     _rules: ClassVar[dict[str, Rule]] = KernelClassifier._rules | {"C": PENALTY}
     _formulation = Formulation.C_SVC
+    C: float
 
     def __init__(
         self,
@@ -260,22 +261,7 @@ class SVC(KernelClassifier):
         random_state: Any = None,
         warm_start: bool = False,
     ) -> None:
-        self.C = C
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.shrinking = shrinking
-        self.probability = probability
-        self.tol = tol
-        self.cache_size = cache_size
-        self.class_weight = class_weight
-        self.verbose = verbose
-        self.max_iter = max_iter
-        self.decision_function_shape = decision_function_shape
-        self.break_ties = break_ties
-        self.random_state = random_state
-        self.warm_start = warm_start
+        self._store(locals())
 
     def _penalty(self, first: Array, second: Array) -> dict[str, Any]:
         return {"path": np.array([self.C], float)}
@@ -301,6 +287,7 @@ class NuSVC(KernelClassifier):
 
     _rules: ClassVar[dict[str, Rule]] = KernelClassifier._rules | {"nu": NU}
     _formulation = Formulation.NU_SVC
+    nu: float
 
     def __init__(
         self,
@@ -322,22 +309,7 @@ class NuSVC(KernelClassifier):
         random_state: Any = None,
         warm_start: bool = False,
     ) -> None:
-        self.nu = nu
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.shrinking = shrinking
-        self.probability = probability
-        self.tol = tol
-        self.cache_size = cache_size
-        self.class_weight = class_weight
-        self.verbose = verbose
-        self.max_iter = max_iter
-        self.decision_function_shape = decision_function_shape
-        self.break_ties = break_ties
-        self.random_state = random_state
-        self.warm_start = warm_start
+        self._store(locals())
 
     def _penalty(self, first: Array, second: Array) -> dict[str, Any]:
         both = (first > 0) & (second > 0)

@@ -13,7 +13,7 @@ from fastml._runtime.types import Array, Matrix
 
 CENTRE_ROWS = 31  # whose median is the centre: robust to outliers, and 0 wherever a column is mostly 0
 SPARSE_DENSITY = 0.3  # below this, dense rows are cheaper to read as sparse ones
-SHORT_FEATURES = 48  # from here on, 16-bit products repay their conversion
+SHORT_FEATURES = 24  # from here on, 16-bit products repay their conversion
 SHORT_NORM = 32000  # in steps: such rows fit 16 bits, and their products 32
 GRID_TOLERANCE = 2.0**-22  # of a row's norm: about what single precision would lose
 

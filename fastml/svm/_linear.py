@@ -45,6 +45,9 @@ class LinearMachine(Estimator):
         "max_iter": integer(0),
     }
     tol: float
+    C: float
+    loss: str
+    dual: bool | str
     fit_intercept: bool
     intercept_scaling: float
     verbose: int
@@ -134,6 +137,8 @@ class LinearSVC(ClassifierMixin, LinearMachine):
         "multi_class": one_of("ovr", "crammer_singer"),
         "class_weight": CLASS_WEIGHT,
     }
+    penalty: str
+    multi_class: str
 
     def __init__(
         self,
@@ -151,18 +156,7 @@ class LinearSVC(ClassifierMixin, LinearMachine):
         random_state: Any = None,
         max_iter: int = 1000,
     ) -> None:
-        self.penalty = penalty
-        self.loss = loss
-        self.dual = dual
-        self.tol = tol
-        self.C = C
-        self.multi_class = multi_class
-        self.fit_intercept = fit_intercept
-        self.intercept_scaling = intercept_scaling
-        self.class_weight = class_weight
-        self.verbose = verbose
-        self.random_state = random_state
-        self.max_iter = max_iter
+        self._store(locals())
 
     @fitting
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
@@ -243,6 +237,7 @@ class LinearSVR(RegressorMixin, LinearMachine):
         "epsilon": real(0),
         "loss": one_of("epsilon_insensitive", "squared_epsilon_insensitive"),
     }
+    epsilon: float
 
     def __init__(
         self,
@@ -258,16 +253,7 @@ class LinearSVR(RegressorMixin, LinearMachine):
         random_state: Any = None,
         max_iter: int = 1000,
     ) -> None:
-        self.epsilon = epsilon
-        self.tol = tol
-        self.C = C
-        self.loss = loss
-        self.fit_intercept = fit_intercept
-        self.intercept_scaling = intercept_scaling
-        self.dual = dual
-        self.verbose = verbose
-        self.random_state = random_state
-        self.max_iter = max_iter
+        self._store(locals())
 
     @fitting
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:

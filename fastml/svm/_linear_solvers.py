@@ -83,6 +83,8 @@ class LinearTask:
         """With the l2 penalty. problem(machine) gives its targets and costs; epsilon marks a regression."""
         n = self.X.shape[0]
         epochs, direct = self._method(squared)
+        per_machine = 8 * (16 * n + direct * 2 * self.X.shape[1] ** 2)
+        require_memory(min(n_machines, thread_count()) * per_machine, "The solvers' arrays")
 
         def solve(machine: int, w: Array, n_threads: int) -> int:
             targets, costs = problem(machine)

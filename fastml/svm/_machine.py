@@ -135,7 +135,10 @@ class KernelMachine(Estimator):
         if gamma == "scale" and self.kernel != "linear":
             with np.errstate(all="ignore"):
                 variance = layout.variance(weights / weights.max())
-            gamma = 1 / (layout.n_features * variance) if variance else 1.0
+                lost = not variance > np.square(1e-14 * layout.origin)
+            if lost and (rows := layout.X[layout.ids]).min() == rows.max():
+                return 1.0
+            gamma = 1 / (layout.n_features * variance) if variance else np.inf
             if not 0 < gamma < np.inf:
                 raise ValueError("The variance of X is not finite, or too small for gamma='scale'. Scale X.")
         return 1 / layout.n_features if isinstance(gamma, str) else float(gamma)

@@ -90,6 +90,7 @@ class SVR(KernelRegressor):
 
     _rules: ClassVar[dict[str, Rule]] = KernelMachine._rules | {"C": PENALTY, "epsilon": real(0)}
     _formulation = Formulation.EPSILON_SVR
+    epsilon: float
 
     def __init__(
         self,
@@ -107,18 +108,7 @@ class SVR(KernelRegressor):
         max_iter: int = -1,
         warm_start: bool = False,
     ) -> None:
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.tol = tol
-        self.C = C
-        self.epsilon = epsilon
-        self.shrinking = shrinking
-        self.cache_size = cache_size
-        self.verbose = verbose
-        self.max_iter = max_iter
-        self.warm_start = warm_start
+        self._store(locals())
 
     def _tube_task(self, ids: Array, weights: Array, start: Array | None) -> Task:
         sides = [[(0, len(ids), 0), (0, 0, 0)]]
@@ -143,6 +133,7 @@ class NuSVR(KernelRegressor):
 
     _rules: ClassVar[dict[str, Rule]] = KernelMachine._rules | {"C": PENALTY, "nu": NU}
     _formulation = Formulation.NU_SVR
+    nu: float
 
     def __init__(
         self,
@@ -160,18 +151,7 @@ class NuSVR(KernelRegressor):
         max_iter: int = -1,
         warm_start: bool = False,
     ) -> None:
-        self.nu = nu
-        self.C = C
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.tol = tol
-        self.shrinking = shrinking
-        self.cache_size = cache_size
-        self.verbose = verbose
-        self.max_iter = max_iter
-        self.warm_start = warm_start
+        self._store(locals())
 
     def _tube_task(self, ids: Array, weights: Array, start: Array | None) -> Task:
         """Each row has two variables: one pulls up, and one down."""
@@ -200,6 +180,7 @@ class OneClassSVM(OutlierMixin, SingleMachine):
 
     _rules: ClassVar[dict[str, Rule]] = KernelMachine._rules | {"nu": NU}
     _formulation = Formulation.ONE_CLASS
+    nu: float
 
     def __init__(
         self,
@@ -216,17 +197,7 @@ class OneClassSVM(OutlierMixin, SingleMachine):
         max_iter: int = -1,
         warm_start: bool = False,
     ) -> None:
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.tol = tol
-        self.nu = nu
-        self.shrinking = shrinking
-        self.cache_size = cache_size
-        self.verbose = verbose
-        self.max_iter = max_iter
-        self.warm_start = warm_start
+        self._store(locals())
 
     @fitting
     def fit(self, X: Data, y: Data = None, sample_weight: Data = None) -> Self:

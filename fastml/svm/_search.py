@@ -68,6 +68,10 @@ class SVCCV(KernelClassifier):
     }
     _formulation = Formulation.C_SVC
     warm_start = False
+    Cs: Any
+    gammas: Any
+    cv: Any
+    scoring: Any
 
     def __init__(
         self,
@@ -90,23 +94,7 @@ class SVCCV(KernelClassifier):
         break_ties: bool = False,
         random_state: Any = None,
     ) -> None:
-        self.Cs = Cs
-        self.gammas = gammas
-        self.cv = cv
-        self.scoring = scoring
-        self.kernel = kernel
-        self.degree = degree
-        self.coef0 = coef0
-        self.shrinking = shrinking
-        self.probability = probability
-        self.tol = tol
-        self.cache_size = cache_size
-        self.class_weight = class_weight
-        self.verbose = verbose
-        self.max_iter = max_iter
-        self.decision_function_shape = decision_function_shape
-        self.break_ties = break_ties
-        self.random_state = random_state
+        self._store(locals())
 
     @fitting
     def fit(self, X: Data, y: Data, sample_weight: Data = None, groups: Data = None) -> Self:

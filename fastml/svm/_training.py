@@ -78,12 +78,11 @@ def _schedule(task: Task, gram: Gram) -> list[tuple[Array, int, int]]:
     order = np.argsort(-sizes, kind="stable")
     sizes = sizes[order].astype(np.float64)
     work_left = np.cumsum(sizes[::-1] ** 2)[::-1]
-    at_once = np.full(len(sizes), n_threads)
-    if gram.cost >= smo.COSTLY_CYCLES:
+    if gram.cost >= smo.COSTLY_CYCLES or task.trains is not None:
         wanted = 4 * sizes * np.maximum(sizes / 4, smo.FEWEST_CACHED_COLUMNS)
     else:
         wanted = 16 * sizes + 128  # the solver needs room for one column
-    at_once = np.clip(task.cache_bytes // wanted, 1, at_once).astype(int)
+    at_once = np.clip(task.cache_bytes // (wanted + 1), 1, n_threads).astype(int)
     alone = (2 * at_once <= n_threads) | ((sizes**2 * n_threads > work_left) & (sizes >= THREADED_VARIABLES))
     n_alone = len(sizes) if alone.all() else int(alone.argmin())
     batches = [(order[:n_alone], 1, n_threads)] if n_alone else []
@@ -141,5 +140,5 @@ def warn_of_trouble(task: Task, result: Result) -> bool:
         message = f"Rounding errors limit the solution: {violation}. Raise tol. {cure}"
     else:
         return False
-    warnings.warn(message, ConvergenceWarning, stacklevel=5)
+    warnings.warn(message, ConvergenceWarning, stacklevel=6)
     return True

@@ -48,6 +48,8 @@ cdef inline void consider_cache(const Solver* solver, Problem* problem) noexcept
     cdef double capacity = columns_in_budget(solver, problem)
     if is_costly(solver):
         problem.cached = capacity >= min(problem.n, <Py_ssize_t>FEWEST_COLUMNS)
+    elif solver.repeated != NULL and 2 * columns_in_budget(solver, solver.repeated) >= solver.repeated.n:
+        problem.cached = problem == solver.repeated
     else:
         problem.cached = capacity >= problem.n and problem.n_moves > REUSE * problem.n
 
@@ -112,7 +114,7 @@ cdef inline int improve(Solver* solver, Problem* problem, Selection* chosen, dou
 cdef inline bint should_shrink(
     const Solver* solver, const Problem* problem, Py_ssize_t n_kept
 ) noexcept nogil:
-    """Shrinking empties the cache, so a cached problem needs a stronger reason."""
+    """A shrunk problem cannot use the cached columns, so it must then save much more."""
     if 100 * n_kept > SHRINK_PERCENT * problem.n:
         return False
     if not problem.cached:
@@ -122,12 +124,10 @@ cdef inline bint should_shrink(
     return count_free(problem) > columns_in_budget(solver, problem)
 
 
-cdef inline Py_ssize_t list_sample(
-    const Solver* solver, const Problem* problem, Py_ssize_t* members
-) noexcept nogil:
+cdef inline Py_ssize_t list_sample(const Problem* problem, Py_ssize_t* members) noexcept nogil:
     """Lists evenly spread variables to start on, or none if that would not pay."""
     cdef Py_ssize_t i, n = problem.n * SAMPLE_PERCENT // 100
-    if problem.n <= SAMPLED_SIZE or is_costly(solver):
+    if problem.n <= SAMPLED_SIZE or problem.cached:
         return 0
     for i in range(problem.n):
         if problem.beta[i] != 0:
@@ -137,30 +137,47 @@ cdef inline Py_ssize_t list_sample(
     return n
 
 
+cdef inline int update_resting(
+    Solver* solver, Problem* whole, const Py_ssize_t* members, Py_ssize_t n_members, Py_ssize_t* moved,
+    const double* moves, Py_ssize_t n_moved,
+) except -1 nogil:
+    """apply_moves for the variables that are not members. It overwrites `moved`."""
+    cdef Py_ssize_t a, n_resting = 0, n = whole.n
+    cdef Py_ssize_t* resting = take_indices(solver, n - n_members + 1)
+    cdef Py_ssize_t* ids = take_indices(solver, n - n_members)
+    cdef double* changes = take_doubles(solver, n - n_members)
+    cdef char* rests = <char*>memset(take(solver, n), True, n)
+    for a in range(n_members):
+        rests[members[a]] = False
+    for a in range(n):
+        resting[n_resting] = a
+        n_resting += rests[a]
+    for a in range(n_resting):
+        ids[a], changes[a] = whole.ids[resting[a]], 0
+    for a in range(n_moved):
+        moved[a] = whole.ids[moved[a]]
+    subtract_columns(solver, ids, n_resting, moved, moves, n_moved, changes)
+    for a in range(n_resting):
+        whole.residual[resting[a]] += changes[a]
+    return 0
+
+
 cdef inline int catch_up(
     Solver* solver, Problem* whole, const Problem* part, const Py_ssize_t* members
 ) except -1 nogil:
     """Writes a shrunk problem's progress back, and updates the residuals that it left out."""
-    cdef Py_ssize_t a, i, n_resting = 0, n_moved = 0, n = whole.n
-    cdef Py_ssize_t* pivots = take_indices(solver, part.n)
+    cdef Py_ssize_t a, n_moved = 0
+    cdef Py_ssize_t* moved = take_indices(solver, part.n)
     cdef double* moves = take_doubles(solver, part.n)
-    cdef Py_ssize_t* resting = take_indices(solver, n - part.n + 1)
-    cdef Py_ssize_t* ids = take_indices(solver, n - part.n)
-    cdef double* changes = take_doubles(solver, n - part.n)
-    cdef char* rests = <char*>memset(take(solver, n), True, n)
     for a in range(part.n):
-        i = members[a]
-        pivots[n_moved], moves[n_moved] = part.ids[a], part.beta[a] - whole.beta[i]
+        moved[n_moved], moves[n_moved] = members[a], part.beta[a] - whole.beta[members[a]]
         n_moved += moves[n_moved] != 0
-        whole.beta[i], whole.residual[i], rests[i] = part.beta[a], part.residual[a], False
-    for i in range(n):
-        resting[n_resting] = i
-        n_resting += rests[i]
-    for a in range(n_resting):
-        ids[a], changes[a] = whole.ids[resting[a]], 0
-    subtract_columns(solver, ids, n_resting, pivots, moves, n_moved, changes)
-    for a in range(n_resting):
-        whole.residual[resting[a]] += changes[a]
+    if whole.cached and solver.cache.owner == whole:
+        apply_moves(solver, whole, moved, moves, n_moved)
+    else:
+        update_resting(solver, whole, members, part.n, moved, moves, n_moved)
+    for a in range(part.n):
+        whole.beta[members[a]], whole.residual[members[a]] = part.beta[a], part.residual[a]
     return n_moved > 0
 
 
@@ -171,7 +188,8 @@ cdef inline double descend(Solver* solver, Problem* problem, double goal) except
     start_selection(solver, problem, LARGEST_SET, &chosen)
     cdef Py_ssize_t* members = take_indices(solver, problem.n + 1)
     cdef char* own_mark = solver.stack
-    cdef Py_ssize_t n_kept = list_sample(solver, problem, members)
+    consider_cache(solver, problem)
+    cdef Py_ssize_t n_kept = list_sample(problem, members)
     cdef Problem part
     cdef double gap = measure(solver, problem)
     cdef bint moving = True, sampling = n_kept > 0

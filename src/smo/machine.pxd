@@ -19,6 +19,11 @@ from smo.problem cimport (
     Problem, Solver, allocate, measure, multiplier, take_doubles, take_indices,
 )
 
+cdef enum:  # solves that repay caching cheap columns: few while those stay in the CPU's cache, else many
+    FEW_REPEATS = 5
+    MANY_REPEATS = 10
+    NEAR_CACHE_SIZE = 3000
+
 cdef enum Formulation:
     C_SVC, NU_SVC, ONE_CLASS, EPSILON_SVR, NU_SVR
 
@@ -70,6 +75,7 @@ cdef inline int set_up(Solver* solver, Machine* machine) except -1 nogil:
     machine.n_first, machine.rows, machine.targets = n_first, take_indices(solver, n), take_doubles(solver, n)
     solver.kernel, solver.cache.owner = plan.fast, NULL
     solver.zigzag_cycles, solver.ill_conditioned = 0, False
+    solver.repeated = NULL
     if solver.n_groups == 2:
         problem.bounds[1] = n_first
     for i in range(n):
@@ -268,6 +274,8 @@ cdef inline int solve_folds(Solver* solver, Machine* machine, double C, Py_ssize
     cdef const uint8_t* trains
     cdef Report report
     cdef double scale
+    if plan.n_path * plan.n_folds >= (FEW_REPEATS if n <= NEAR_CACHE_SIZE else MANY_REPEATS):
+        solver.repeated = problem
     memcpy(beta, problem.beta, n * sizeof(double))
     memcpy(residual, problem.residual, n * sizeof(double))
     for i in range(round_up(n, D_LANES)):

@@ -58,6 +58,7 @@ cdef struct Solver:
     int n_threads
     Panel* panels  # one per thread
     Cache cache
+    const Problem* repeated  # a problem that will be solved often enough to keep the cache, or NULL
     char* stack  # scratch space; a function that takes some restores this pointer
     char* stack_end
     Work work

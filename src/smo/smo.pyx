@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memset
 
@@ -23,16 +24,19 @@ FEWEST_CACHED_COLUMNS = FEWEST_COLUMNS
 cdef enum:
     STACK_PER_VARIABLE = 512  # bytes: the arrays of the problem, and of all its shrunk forms together
     STACK_BASE = 1 << 20
+    SMALL_BYTES = 1 << 15
     COUPLING_ROWS = 256
-
-
-cdef extern from "Python.h":
-    const Py_buffer* PyMemoryView_GET_BUFFER(object view)
 
 
 cdef void* address(array) except? NULL:
     """Of a contiguous array that outlives the pointer, or NULL for None."""
-    return NULL if array is None else PyMemoryView_GET_BUFFER(memoryview(array)).buf
+    cdef Py_buffer view
+    if array is None:
+        return NULL
+    PyObject_GetBuffer(array, &view, PyBUF_SIMPLE)
+    cdef void* start = view.buf
+    PyBuffer_Release(&view)
+    return start
 
 
 cdef class Scratch:
@@ -44,7 +48,10 @@ cdef class Scratch:
         self.arrays = []
 
     cdef void* take(self, Py_ssize_t n_bytes, bint zeroed=False) except NULL:
-        array = (np.zeros if zeroed else np.empty)(n_bytes + 64, np.uint8)
+        if n_bytes < SMALL_BYTES:
+            array = bytearray(n_bytes + 64)
+        else:  # NumPy leaves pages untouched, and asks for huge ones
+            array = (np.zeros if zeroed else np.empty)(n_bytes + 64, np.uint8)
         self.arrays.append(array)
         return <void*>((<size_t>address(array) + 63) & ~<size_t>63)
 

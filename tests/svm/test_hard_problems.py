@@ -165,3 +165,16 @@ def test_very_wide_sparse_rows():
     wide = scipy.sparse.csr_array((X[rows, columns], (rows, columns * 5_000_000)), (400, 20_000_000))
     expected = SVC(gamma=0.3).fit(X, y).decision_function(X)
     np.testing.assert_allclose(SVC(gamma=0.3).fit(wide, y).decision_function(wide), expected, atol=5e-3)
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_a_variance_beyond_double_precision_is_refused(unit):
+    X, y = blobs()
+    with pytest.raises(ValueError, match="Scale X"):
+        SVC().fit(X * unit, y)
+
+
+@pytest.mark.parametrize("value", [0, 0.1, 3.3])
+def test_constant_rows_give_the_larger_class(value):
+    y = np.arange(300) % 3 > 0
+    assert SVC().fit(np.full((300, 7), value), y).predict(np.full((1, 7), value))

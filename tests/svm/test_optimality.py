@@ -148,7 +148,7 @@ def test_columns_are_computed_only_for_rows_that_move():
 
 
 @pytest.mark.parametrize(("kernel", "stray"), [("poly", 0), ("rbf", 0), ("rbf", 0.37), ("rbf", 1e5)])
-@pytest.mark.parametrize("d", [48, 49, 257])
+@pytest.mark.parametrize("d", [24, 25, 257])
 def test_rows_on_a_grid_and_rows_that_only_seem_to_be(kernel, d, stray):
     X, y = problem(SVC(), 400, d, k=3)
     X = (np.round(X * 40) / 255).astype(np.float32)
@@ -157,7 +157,7 @@ def test_rows_on_a_grid_and_rows_that_only_seem_to_be(kernel, d, stray):
 
 
 @pytest.mark.parametrize("k", [2, 5])
-@pytest.mark.parametrize("d", [48, 131])
+@pytest.mark.parametrize("d", [24, 131])
 def test_votes_on_wide_rows_are_those_of_double_precision(k, d):
     X, y = problem(SVC(), 3000, d, k)
     X[-20:] *= np.logspace(0, 8, 20)[:, None]
