@@ -29,10 +29,11 @@ cdef enum:
     SHRUNK_REDUCTION = 3000  # before the resting variables catch up
     LATE_PERCENT = 10  # of the variables free
     SHRINK_PERCENT = 75  # shrink when no more than this share of the variables contend
+    CACHED_SHRINK_PERCENT = 35
     SAMPLE_PERCENT = 70
     SAMPLED_SIZE = 2000  # smaller problems start on all their rows
     COSTLY_ENTRY = 10  # cycles; dearer columns are cached from the start
-    REUSE = 3  # cheaper ones after this many moves per variable
+    REUSE = 2  # cheaper ones after this many moves per variable
     FEWEST_COLUMNS = 128  # that make a cache worth having
 
 
@@ -120,7 +121,7 @@ cdef inline bint should_shrink(
     if not problem.cached:
         return True
     if not is_costly(solver):
-        return 4 * n_kept < problem.n
+        return 100 * n_kept < CACHED_SHRINK_PERCENT * problem.n
     return count_free(problem) > columns_in_budget(solver, problem)
 
 

@@ -8,7 +8,8 @@
 #
 #     2^(x.z - |x|^2 / 2 - |z|^2 / 2)      (x.z + coef0)^degree      tanh(x.z + coef0)      x.z
 #
-# Wide rows may also come as 16-bit multiples of a step, two to a float's place, which multiply faster.
+# Wide rows may also come as 16-bit multiples of a step, two in a float's place, which multiply faster.
+#
 # In double precision gamma is applied here, and the RBF kernel rests on direct differences.
 
 from libc.math cimport tanh

@@ -17,6 +17,7 @@ cdef enum:
     PROBE_ROWS = 24  # recomputed to see how large the errors really are
     PROBE_SAFETY = 4
     REFINEMENTS = 4  # per precision
+    HOPELESS_NOISE = 500  # times tol, or its default: refinement would not settle
     PASS_REDUCTION = 10000  # of the gap between two looks at the noise
     PASS_STEPS = 50  # per variable, likewise
     # A small problem first aims far below tol. That takes microseconds, and the path then leaves no trace.
@@ -161,7 +162,7 @@ cdef inline int converge(Solver* solver, Problem* problem, const Accuracy* accur
                 outcome = CONVERGED
                 break
         if solver.kernel.single:
-            if n_refinements == REFINEMENTS or noise.typical > 300 * accuracy.tol + 0.3:
+            if n_refinements == REFINEMENTS or noise.typical > HOPELESS_NOISE * max(accuracy.tol, 1e-3):
                 switch_to_exact(solver, problem, accuracy.targets, members)
                 gap, n_refinements = measure(solver, problem), 0
         elif n_refinements == REFINEMENTS:

@@ -42,11 +42,13 @@ cdef int for_each_row(
     return 0
 
 
+# A row function takes its job as a `real*`, which selects the function's precision.
+
 cdef struct Dense:
     const void* values
     Py_ssize_t d
     const double* centre
-    double number  # the origin of the moments, or the scale
+    double number  # the origin of the moments, or else the scale
     double* sums  # per row
     void* out
 
