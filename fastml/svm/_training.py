@@ -92,6 +92,15 @@ def _schedule(task: Task, gram: Gram) -> list[tuple[Array, int, int]]:
     return batches
 
 
+def _ceiling(task: Task, gram: Gram) -> float:
+    """The largest useful coefficient. It follows the usual rows, lest an outlier lower C for all."""
+    magnitudes = np.sort(gram.magnitude[task.ids])  # each is sqrt(its own diagonal entry * the largest)
+    usual, top = float(magnitudes[len(magnitudes) * 9 // 10]), float(magnitudes[-1])
+    diagonal = usual / top * usual if usual else top
+    spread = 1.0 if task.targets is None else float(np.ptp(task.targets)) or 1.0
+    return min(RESOLUTION * spread / (diagonal or 1.0), 1e150)
+
+
 def train(task: Task, gram: Gram) -> Result:
     n_solutions = 1 + (len(task.trains) if task.keeps_folds and task.trains is not None else 0)
     shape = (len(task.path), n_solutions, int(task.sides[:, :, 2].max()) + 1, len(task.ids))
@@ -104,8 +113,7 @@ def train(task: Task, gram: Gram) -> Result:
     if task.start is not None:
         result.coefficients[0, 0] = task.start
     if task.formulation not in (Formulation.NU_SVC, Formulation.ONE_CLASS):
-        spread = 1.0 if task.targets is None else float(np.ptp(task.targets)) or 1.0
-        task.ceiling = min(RESOLUTION * spread / (float(gram.magnitude[task.ids].max()) or 1.0), 1e150)
+        task.ceiling = _ceiling(task, gram)
     for machines, n_solvers, threads_each in _schedule(task, gram):
         size = int(task.sizes[machines[0]])
         for work in smo.train_machines(task, result, *gram[:4], machines, size, n_solvers, threads_each):

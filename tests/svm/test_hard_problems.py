@@ -178,3 +178,12 @@ def test_a_variance_beyond_double_precision_is_refused(unit):
 def test_constant_rows_give_the_larger_class(value):
     y = np.arange(300) % 3 > 0
     assert SVC().fit(np.full((300, 7), value), y).predict(np.full((1, 7), value))
+
+
+@pytest.mark.parametrize(("kernel", "distance"), [("poly", 300), ("linear", 1e6)])
+def test_an_outlier_does_not_lower_C(kernel, distance):
+    X, y = blobs(600, d=3, gap=1)
+    X[1] *= distance
+    model = SVC(kernel=kernel, gamma=0.3, coef0=1, C=100).fit(X, y)
+    assert np.abs(model.dual_coef_).max() == 100
+    assert kkt_violation(model, X, y) <= model.tol
