@@ -96,6 +96,7 @@ class Reworded:
 
 
 def run_family(family, options):
+    os.environ.setdefault("SKLEARN_RUN_FLOAT32_TESTS", "1")
     swap_for_tests(namesakes(family["swap"]))
     files = [str(SKLEARN / file) for file in family["files"]]
     isolation = ["-c", os.devnull, f"--rootdir={SKLEARN}", f"--confcutdir={SKLEARN}", "-pno:cacheprovider"]
