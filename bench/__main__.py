@@ -65,7 +65,7 @@ def parser() -> argparse.ArgumentParser:
     command = commands.add_parser("race", help="time fastml and its peers")
     command.add_argument("-k", default="", metavar="REGEX", help="only cases whose 'job: name' matches")
     command.add_argument("--quick", action="store_true", help="only the quick set")
-    command.add_argument("--peers", nargs="*", help="only these peers")
+    command.add_argument("--peers", nargs="*", help="only peers from these libraries")
     command.add_argument("--budget", type=float, default=race.BUDGET, help="seconds of repeats per case")
     command.add_argument("--results", type=Path, default=results.RESULTS)
     mode = command.add_mutually_exclusive_group()

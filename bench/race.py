@@ -27,7 +27,7 @@ def race(
     data = load(case.data)
     entries: dict[str, Record] = {}
     calls, left_out = {}, {}
-    with_peers = [name for name in case.contestants if name != OURS and (peers is None or name in peers)]
+    with_peers = [name for name in case.contestants if name != OURS and _is_wanted(name, peers)]
     calls[OURS] = case.contestants[OURS](data)
     with meter.resident_memory() as readings:
         seconds, result = _sample(calls[OURS])
@@ -42,6 +42,11 @@ def race(
         entries |= {name: entry for name, entry in stored.get("entries", {}).items() if name != OURS}
     peak_mb = (max(readings) - readings[0]) / 1e6
     return {"entries": entries, "left_out": left_out, "peak_mb": peak_mb, **_verdict(case, entries)}
+
+
+def _is_wanted(peer: str, libraries: Collection[str] | None) -> bool:
+    """A peer's name is its library's, and then perhaps a method: "sklearn tree"."""
+    return libraries is None or peer.split()[0] in libraries
 
 
 def _sample(call: Callable[[], Any]) -> tuple[float, Any]:
