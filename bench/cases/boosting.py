@@ -87,13 +87,12 @@ def exact_cases(name: str, data: Source, kind: str) -> list[Case]:
         "xgboost": Model(f"xgboost.XGB{kind}", **shape),
     }
     adaboost = models(f"ensemble.AdaBoost{kind}", "sklearn", random_state=0)
-    why = "The peers cut each feature into bins, which is the job of HistGradientBoosting."
     return [
         Case(
             EXACT_FIT, f"{name}, AdaBoost", data, fit(adaboost), SCORE if kind == "Classifier" else RESAMPLED
         ),
         Case(EXACT_FIT, f"{name}, GradientBoosting", data, fit(exact), SCORE),
-        Case(EXACT_FIT, f"{name}, GradientBoosting against bins", data, fit(binned), SCORE, apart=why),
+        Case(EXACT_FIT, f"{name}, GradientBoosting against bins", data, fit(binned), SCORE),
     ]
 
 

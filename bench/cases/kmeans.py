@@ -80,8 +80,7 @@ def _seed_onedal(k: int, data: Dataset) -> Call:
 
 
 def _predict(library: str, k: int, n_rows: int | None, data: Dataset) -> Call:
-    model = _model(library, data, k, 1).fit(data.X_test)
-    model.cluster_centers_ = _start(data, k)
+    model = _model(library, data, k, 1).fit(_start(data, k))  # each row is its own centre
     return partial(model.predict, data.X[:n_rows])
 
 

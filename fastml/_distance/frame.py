@@ -26,7 +26,7 @@ def frame_of(rows: Rows) -> Frame:
     if rows.sparse:
         size = largest_magnitude(rows.matrix) if rows.scale is None else 1.0
         return Frame(np.zeros(1), _power_of_two_inverse(size))
-    sample = rows.read(spread_positions(len(rows), SAMPLE_SIZE))
+    sample = rows.read(spread_positions(len(rows), min(16 + len(rows) // 512, SAMPLE_SIZE)))
     trim = len(sample) // 8
     middle = np.sort(sample, axis=0)[trim : len(sample) - trim]
     origin = middle.sum(axis=0) / len(middle)

@@ -13,7 +13,7 @@ from fastml._runtime.memory import require_memory
 from fastml._runtime.types import Array, Matrix
 
 MAX_ROWS = 2**31 - 1
-LEAF_SIZE = 32
+LEAF_SIZE = 48
 FAN = 16
 FIRST, SIZE, INNER = range(3)
 CACHED_BYTES = 1 << 19  # a tree beyond this is searched with the queries in spatial order

@@ -1,5 +1,7 @@
 """Chooses between the k-d tree and a scan, by what a query would cost. Both find the same neighbours."""
 
+import math
+
 import numpy as np
 from scipy.sparse import issparse
 
@@ -16,7 +18,7 @@ SURE_WIDTH = 5  # up to so many columns, a tree always wins
 WIDEST_TREE = 64
 N_PROBES = 16
 TRIAL_ROWS = 1024
-HOPELESS_SHARE = 0.8  # of a trial tree's rows, measured per query
+TRIAL_GROWTH = 0.8
 
 
 def _rows_measured(tree: KDTree, X: Array, k: int) -> float:
@@ -28,21 +30,27 @@ def _rows_measured(tree: KDTree, X: Array, k: int) -> float:
     return tree.walk(probes, found, 1) / len(probes)
 
 
+def _scan_cycles(metric: Metric, n: int, d: int, k: int) -> float:
+    """Per query. A scan also pays for the k ln(n / k) rows that are among the best for a while."""
+    return n * (d + 4) / (15 if metric.kind == Kind.SQUARED else 4) + 130 * k * math.log1p(n / k)
+
+
 def _tree_if_cheaper(metric: Metric, X: Array, k: int, n_threads: int) -> KDTree | None:
     n, d = X.shape
     if n < SMALLEST_TREE or d > WIDEST_TREE:
         return None
     if d <= SURE_WIDTH:
         return KDTree(metric, X, n_threads)
+    affordable = _scan_cycles(metric, n, d, k) / (6 + 0.75 * d)  # rows that a tree measures in that time
     if n > 4 * TRIAL_ROWS:  # a small tree first, so that hopeless data costs little
-        sample = X[spread_positions(n, max(TRIAL_ROWS, n // 16))]
-        if _rows_measured(KDTree(metric, sample, n_threads), sample, 1) > HOPELESS_SHARE * len(sample):
+        sample = X[spread_positions(n, max(TRIAL_ROWS, n // 32))]
+        measured = _rows_measured(KDTree(metric, sample, n_threads), sample, 1 + k * len(sample) // n)
+        # The larger the share of a tree that a query measures, the more nearly its cost grows with n.
+        growth = min(1, measured / len(sample)) * TRIAL_GROWTH
+        if measured * (n / len(sample)) ** growth > 3 * affordable:
             return None
     tree = KDTree(metric, X, n_threads)
-    # Cycles per query. A scan also pays for the k ln(n / k) rows that are best for a while.
-    tree_cost = _rows_measured(tree, X, k) * (3 + d / 2)
-    per_row = (d + 4) / 16 if metric.kind == Kind.SQUARED else (d + 4) / 4
-    return tree if tree_cost < n * per_row + 100 * k * np.log1p(n / k) else None
+    return tree if _rows_measured(tree, X, k) < affordable else None
 
 
 def plan(metric: Metric, X: Matrix, algorithm: str, k: int, copy: bool, n_threads: int) -> Searcher:

@@ -13,7 +13,7 @@ from fastml._native.sparse_scan import SparseScanner
 from fastml._runtime.counters import count
 from fastml._runtime.types import Matrix
 
-CODED_FROM = 40  # columns from which the byte screen beats the float one
+CODED_FROM = 24  # columns from which the byte screen beats the float one
 QUERY_BLOCK = 256
 QUERY_BLOCK_VALUES = 1 << 20
 PART_VALUES = 1 << 19  # the least work that is worth a thread

@@ -164,7 +164,7 @@ class PoissonLoss(LogLinkLoss):
 
     def check_target(self, y: Array) -> None:
         if y.min() < 0 or not y.any():
-            raise ValueError("loss='poisson' requires non-negative y and sum(y) > 0.")
+            raise ValueError("loss='poisson' needs a y with no negative value and at least one positive.")
 
 
 class GammaLoss(LogLinkLoss):

@@ -5,6 +5,7 @@ types. It may be the caller's own memory: never write to it, and copy what a mod
 array skips scikit-learn's validation, which costs more than a one-row prediction.
 """
 
+import copy
 import math
 from typing import Any, Literal
 
@@ -16,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from fastml._native import pool
 from fastml._native.magnitude import largest_magnitude as _largest_magnitude
 from fastml._runtime.memory import require_memory
-from fastml._runtime.sparse import canonical, check_structure
+from fastml._runtime.sparse import canonical, check_structure, is_ready
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data, Matrix
 
@@ -39,23 +40,15 @@ def copy_rows(X: Array, dtype: Any = None) -> Array:
     require_memory(X.size * dtype.itemsize, f"A {dtype} copy of the data")
     if X.size * dtype.itemsize <= _COPY_BLOCK_BYTES:
         return np.array(X, dtype, order="C")
-    copy = np.empty(X.shape, dtype)
-    step = max(1, _COPY_BLOCK_BYTES // copy.strides[0])
+    result = np.empty(X.shape, dtype)
+    step = max(1, _COPY_BLOCK_BYTES // result.strides[0])
 
     def copy_block(block: int) -> None:
         rows = slice(block * step, (block + 1) * step)
-        copy[rows] = X[rows]
+        result[rows] = X[rows]
 
     pool.run(copy_block, -(-len(X) // step), thread_count())
-    return copy
-
-
-def owned(X: Matrix, source: Data) -> Matrix:
-    """The checked form X of `source`, in memory that the caller cannot reach."""
-    if issparse(X):
-        return X.copy()
-    converted = X is not source and X.flags.owndata and isinstance(source, np.ndarray | list | tuple)
-    return X if converted and X is not getattr(source, "base", None) else copy_rows(X)
+    return result
 
 
 def check_matrix(
@@ -76,27 +69,11 @@ def check_matrix(
     if type(X) is np.memmap:
         X = np.asarray(X)
     if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiub"):
-        if issparse(X):
-            check_structure(X, name)
-        elif np.ma.is_masked(X):
-            X = X.astype(np.float64).filled(np.nan)
-        elif _holds_times(X):
-            ticks = np.asarray(X, np.float64)
-            X = np.where(ticks == _NOT_A_TIME, np.nan, ticks)
-        X = check_array(
-            X,
-            accept_sparse=sparse,
-            dtype=_FLOATS,
-            ensure_all_finite=False,
-            estimator=estimator,
-            input_name=name,
-        )
-    if not isinstance(X, np.ndarray):
-        X = canonical(X)
-    elif X.dtype not in _FLOATS:
+        X = _converted(X, name, estimator, sparse)
+    if X.dtype not in _FLOATS:
         single = X.dtype.char == "f" or (narrow and X.itemsize <= 2)
         X = copy_rows(X, np.float32 if single else np.float64)
-    elif not (X.flags.c_contiguous and X.flags.aligned):
+    elif isinstance(X, np.ndarray) and not (X.flags.c_contiguous and X.flags.aligned):
         X = copy_rows(X)
     if not (allow_nan and allow_infinity) and not math.isfinite(largest_magnitude(X)):
         values = X if isinstance(X, np.ndarray) else X.data
@@ -104,6 +81,23 @@ def check_matrix(
             owner = None if estimator is None else type(estimator).__name__
             _refuse_non_finite(values, name, owner, allow_nan)
     return X
+
+
+def _converted(X: Data, name: str, estimator: Any, sparse: SparseFormat) -> Matrix:
+    """A float array, or a canonical sparse matrix."""
+    if issparse(X):
+        if X.format == sparse and X.dtype in _FLOATS and is_ready(X):
+            X = copy.copy(X)
+            X.has_canonical_format = True
+            return X
+        check_structure(X, name)
+    elif np.ma.is_masked(X):
+        X = X.astype(np.float64).filled(np.nan)
+    elif _holds_times(X):
+        ticks = np.asarray(X, np.float64)
+        X = np.where(ticks == _NOT_A_TIME, np.nan, ticks)
+    X = check_array(X, sparse, dtype=_FLOATS, ensure_all_finite=False, estimator=estimator, input_name=name)
+    return X if isinstance(X, np.ndarray) else canonical(X)
 
 
 def _holds_times(X: Data) -> bool:
@@ -117,7 +111,7 @@ def _refuse_non_finite(values: Array, name: str, owner: str | None, allow_nan: b
             f"Input {name} contains NaN. {owner or 'This function'} does not accept missing values: "
             "drop those rows, or fill them with an imputer such as fastml.impute.KNNImputer."
         )
-    raise ValueError(f"Input {name} contains infinity or a value too large for {values.dtype!r}.")
+    raise ValueError(f"Input {name} contains infinity, which may come from overflowing {values.dtype}.")
 
 
 def fit_input(estimator: Any, X: Data, **options: Any) -> Matrix:
@@ -134,7 +128,7 @@ def fit_input(estimator: Any, X: Data, **options: Any) -> Matrix:
 def predict_input(estimator: Any, X: Data, **options: Any) -> Matrix:
     """check_matrix for a fitted estimator: the columns must be those that `fit` saw."""
     state = estimator.__dict__
-    if type(X) is np.ndarray and X.shape[1:] == (state.get("n_features_in_"),):
+    if (type(X) is np.ndarray or issparse(X)) and X.shape[1:] == (state.get("n_features_in_"),):
         if "feature_names_in_" not in state:
             return check_matrix(X, estimator=estimator, **options)
     else:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fastml._native.pattern import is_canonical
 from fastml._runtime.types import Array, Matrix
 
 
@@ -32,6 +33,22 @@ def _fault(X: Matrix) -> str | None:
 def check_structure(X: Matrix, name: str) -> None:
     if fault := _fault(X):
         raise ValueError(f"{name} is a malformed sparse matrix: {fault}.")
+
+
+def is_ready(X: Matrix) -> bool:
+    """Whether a CSR or CSC matrix is well formed and canonical as it stands."""
+    if X.ndim != 2 or 0 in X.shape:
+        return False
+    n_major, n_minor = X.shape[::-1] if X.format == "csc" else X.shape
+    return (
+        all(
+            part.ndim == 1 and part.flags.c_contiguous and part.flags.aligned
+            for part in (X.data, X.indices, X.indptr)
+        )
+        and X.indices.dtype == X.indptr.dtype in (np.int32, np.int64)
+        and (len(X.indptr), len(X.indices)) == (n_major + 1, len(X.data))
+        and is_canonical(X.indptr, X.indices, n_minor)
+    )
 
 
 def canonical(X: Matrix) -> Matrix:

@@ -71,5 +71,5 @@ def check_weights(sample_weight: Data, n_rows: int) -> Array | None:
     if weights.min() < 0:
         raise ValueError("Negative values in data passed to `sample_weight`: weights must be 0 or more.")
     if not weights.any():
-        raise ValueError("sample_weight must contain at least one non-zero number; every weight is zero.")
+        raise ValueError("Every weight in sample_weight is zero.")
     return weights

@@ -18,7 +18,7 @@ from fastml._runtime.types import Array
 from fastml.cluster._points import Points
 
 GROUPS_FROM_WIDTH = 32  # in fewer columns, reading many bounds costs as much as the distances
-GROUPS_FROM_CLUSTERS = 12
+GROUPS_FROM_WORK = 12_000  # clusters times columns: below this, the tile is cheaper than picking centres
 SPARE_BYTES = 80e6  # the bounds may take this much more than 80% of the data's size
 
 
@@ -32,7 +32,12 @@ class Clustering(NamedTuple):
 
 def _n_groups(points: Points, k: int) -> int:
     """How many lower bounds to keep per row: one per centre if they fit, in equal groups if not."""
-    if points.rows.sparse or points.d < GROUPS_FROM_WIDTH or k < GROUPS_FROM_CLUSTERS:
+    if (
+        points.rows.sparse
+        or points.d < GROUPS_FROM_WIDTH
+        or k * points.d < GROUPS_FROM_WORK
+        or k < 2 * GROUP_STEP
+    ):
         return 1
     room = (0.8 * points.rows.matrix.nbytes + SPARE_BYTES) / (4 * points.n)
     most = int(min(room, 4 * points.d)) // GROUP_STEP * GROUP_STEP

@@ -5,6 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from fastml._distance.frame import frame_of
+from fastml._distance.index import Index
+from fastml._distance.metrics import Kind, Metric
 from fastml._native import assign, centroids
 from fastml._native.rows import Frame, Rows, unit_rows
 from fastml._runtime.counters import count
@@ -13,6 +15,10 @@ from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Matrix
 
 TINY_JOB = 1 << 17  # values compared, below which preparing a screen costs more than it saves
+VICINITY_WIDEST = 4  # columns: in more, a centre has too many close rivals
+VICINITY_CENTRES = 128  # fewer are scored as fast as a vicinity
+VICINITY_ROWS = 16  # per centre, to repay finding the vicinities
+GUESS_STEP = 8
 BLOCK_WORK = 1 << 21  # multiply-adds in one block of an assignment pass
 
 
@@ -57,7 +63,24 @@ class Points:
         block_size = min(max(BLOCK_WORK // (k * self.d), 256), 4096, self.n // (2 * self.n_threads) + 64)
         return assign.Assigner(self.rows, self.frame, k, n_groups, block_size // 64 * 64)
 
+    def _set_vicinities(self, assigner: assign.Assigner, centres: Array) -> None:
+        index = Index(
+            Metric(Kind.SQUARED, root=True), centres, "auto", assign.VICINITY, self.n_threads, copy=False
+        )
+        distances, others = index.nearest(centres, assign.VICINITY, self.n_threads, leave_self_out=True)
+        own = np.arange(len(centres))[:, None]
+        members = np.sort(np.hstack([own, others[:, :-1]])).astype(np.int32)
+        own_lanes = (members < own).sum(axis=1, dtype=np.int32)
+        guesses = assigner.labels
+        if guesses[0] < 0:  # the first pass starts from the nearest of a few centres
+            guesses = self.labels(centres[::GUESS_STEP].copy()) * np.int32(GUESS_STEP)
+        panels = np.ascontiguousarray(centres[members].swapaxes(1, 2))
+        assigner.set_vicinities(members, own_lanes, panels, distances[:, -1].copy(), guesses)
+
     def assign(self, assigner: assign.Assigner, centres: Array, shifts: Array | None = None) -> None:
+        narrow = self.d <= VICINITY_WIDEST and not (self.rows.sparse or self.on_sphere)
+        if narrow and VICINITY_CENTRES <= len(centres) <= self.n // VICINITY_ROWS:
+            self._set_vicinities(assigner, centres)
         n_screened, n_exact = assigner.assign(centres, shifts, self.n_threads)
         count("screened distances", n_screened)
         count("exact distances", n_exact)

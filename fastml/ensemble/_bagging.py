@@ -69,13 +69,10 @@ class TreeList(MetaEstimatorMixin):
         """A seed for each tree still to grow: the same whether the trees come in one fit or in several."""
         if self.n_estimators < n_kept:
             raise ValueError(
-                f"n_estimators={self.n_estimators} must be larger or equal to len(estimators_)={n_kept} "
-                "when warm_start==True"
+                f"A warm start cannot shrink {n_kept} trees to n_estimators={self.n_estimators}."
             )
         if self.n_estimators == n_kept:
-            warnings.warn(
-                "Warm-start fitting without increasing n_estimators does not fit new trees.", stacklevel=4
-            )
+            warnings.warn("This warm start adds no trees. Raise n_estimators first.", stacklevel=4)
         require_memory(_MEMBER_BYTES * int(self.n_estimators), f"n_estimators={self.n_estimators}")
         return (
             check_random_state(self.random_state).randint(MAX_SEED, size=self.n_estimators)[n_kept:].tolist()

@@ -14,8 +14,7 @@ _MOST_INTERACTING = {"no_interactions": 1, "pairwise": 2}
 def _by_position(named: dict[str, Any], model: Any) -> list[Any]:
     if not hasattr(model, "feature_names_in_"):
         raise ValueError(
-            f"{type(model).__name__} was not fitted on data with feature names. Pass monotonic_cst as an "
-            "integer array instead."
+            "monotonic_cst names features, but X has no column names. Give one direction per column."
         )
     if unknown := sorted(set(named) - set(model.feature_names_in_), key=str):
         raise ValueError(f"monotonic_cst contains {len(unknown)} unexpected feature names: {unknown[:5]}.")
@@ -28,7 +27,7 @@ def monotonic_directions(model: Any) -> Array:
     if directions is None:
         return np.zeros(model.n_features_in_, np.int8)
     if model.n_trees_per_iteration_ > 1:
-        raise ValueError("monotonic constraints are not supported for multiclass classification.")
+        raise ValueError("monotonic_cst has no meaning with more than two classes.")
     return checked_directions(
         _by_position(directions, model) if isinstance(directions, dict) else directions, model
     )
@@ -41,14 +40,10 @@ def interaction_groups(constraint: Any, n_features: int) -> tuple[Array | None, 
     flags = np.zeros((len(constraint) + 1, n_features), np.uint8)
     for members, group in zip(flags, constraint, strict=False):
         if not np.iterable(group):
-            raise ValueError(
-                f"Interaction constraints must be a sequence of tuples or lists, got: {constraint!r}."
-            )
+            raise ValueError(f"interaction_cst must list groups of columns; got {constraint!r}.")
         if not all(isinstance(f, Integral) and 0 <= int(f) < n_features for f in group):
             raise ValueError(
-                "Interaction constraints must consist of integer indices in [0, n_features - 1] = "
-                f"[0, {n_features - 1}], specifying the position of features, got invalid indices: "
-                f"{set(group)!r}"
+                f"interaction_cst must hold column numbers from 0 to {n_features - 1}; got {set(group)!r}."
             )
         members[[int(f) for f in group]] = True
     flags[-1] = ~flags.any(axis=0)

@@ -117,7 +117,7 @@ class GradientBoosting(Members, Boosting):
             if "sample_weight" not in str(error):
                 raise
             raise ValueError(
-                f"The initial estimator {type(model).__name__} does not support sample weights."
+                f"init is a {type(model).__name__}, whose fit takes no sample_weight."
             ) from error
         return model
 
@@ -155,12 +155,11 @@ class GradientBoosting(Members, Boosting):
     def _check_settings(self, fresh: bool) -> None:
         if self.criterion != "deprecated":
             warnings.warn(
-                "The parameter `criterion` is deprecated, and has no effect.", FutureWarning, stacklevel=4
+                "`criterion` has no effect, and scikit-learn is dropping it.", FutureWarning, stacklevel=4
             )
         if not fresh and self.n_estimators < len(self.estimators_):
             raise ValueError(
-                f"n_estimators={self.n_estimators} must be larger or equal to estimators_.shape[0]="
-                f"{len(self.estimators_)} when warm_start==True"
+                f"A warm start cannot shrink {len(self.estimators_)} stages to n_estimators={self.n_estimators}."
             )
 
     def _boost(self, matrices: list[Matrix], samples: list[Sample], monitor: Monitor | None) -> None:

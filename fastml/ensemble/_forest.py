@@ -66,10 +66,7 @@ class ForestClassifier(ClassifyingModel, BaseForest):
             self.oob_decision_function_ = means
             return self.classes_[y[:, 0]], self._labels(means)
         if max(self.n_classes_) > 2:
-            raise ValueError(
-                "The type of target cannot be used to compute OOB estimates: with several outputs, "
-                "each may have at most two classes."
-            )
+            raise ValueError("With several outputs, oob_score needs each to have at most two classes.")
         self.oob_decision_function_ = np.zeros((len(y), 2, self.n_outputs_))
         for output, shares in enumerate(self._by_output(means)):
             self.oob_decision_function_[:, : shares.shape[1], output] = shares

@@ -57,12 +57,9 @@ class BaseForest(TreeList, TreeModel):
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Grow the trees. X may be sparse, or hold NaN for missing values; y may have several outputs."""
         if not self.bootstrap and self.max_samples is not None:
-            raise ValueError(
-                "`max_sample` cannot be set if `bootstrap=False`. "
-                "Either switch to `bootstrap=True` or set `max_sample=None`."
-            )
+            raise ValueError("max_samples sizes the bootstrap sample, so it needs bootstrap=True.")
         if not self.bootstrap and self.oob_score:
-            raise ValueError("Out of bag estimation only available if bootstrap=True")
+            raise ValueError("oob_score needs bootstrap=True: without it, no row is out of bag.")
         kept = self._kept_members()
         X = predict_features(self, X, "csc") if kept else fit_features(self, X)
         given_weights = check_weights(sample_weight, X.shape[0])
@@ -107,8 +104,8 @@ class BaseForest(TreeList, TreeModel):
         n_draws = max(1, int(self.max_samples * total))
         if n_draws < max(10, n_rows ** (1 / 3)):
             warnings.warn(
-                f"max_samples={self.max_samples} of a total weight of {total:g} results in a low number "
-                f"({n_draws}) of bootstrap samples. Pass an integer instead.",
+                f"max_samples={self.max_samples} of a total weight of {total:g} leaves each tree only "
+                f"{n_draws} draws. Give the number of draws as an integer.",
                 stacklevel=4,
             )
         return n_draws
@@ -182,8 +179,8 @@ class BaseForest(TreeList, TreeModel):
             n_votes += unseen
         if not n_votes.all():
             warnings.warn(
-                "Some inputs do not have OOB scores, because every tree drew them. Their predictions "
-                "are NaN, and oob_score_ leaves them out. Use more trees.",
+                "Some rows were drawn by every tree. Their out-of-bag predictions are NaN, and oob_score_ "
+                "leaves them out. Use more trees.",
                 stacklevel=4,
             )
         scored = np.flatnonzero(n_votes[:, 0] * (1 if weights is None else weights))

@@ -166,16 +166,12 @@ class GradientBoostingClassifier(BoostingClassifier, GradientBoosting):
     def _new_loss(self, y: Array) -> _loss.Loss:
         self.n_classes_ = len(self.classes_)
         if y.min() == y.max():
-            raise ValueError(
-                "y contains 1 class after sample_weight trimmed classes with zero weights, while a minimum "
-                "of 2 classes are required."
-            )
+            raise ValueError("Only 1 class in y has any weight, and a classifier needs two.")
         if self.loss == "log_loss":
             return _loss.log_loss(self.n_classes_)
         if self.n_classes_ > 2:
             raise ValueError(
-                "loss='exponential' is only suitable for a binary classification problem, and y has "
-                f"{self.n_classes_} classes. Use loss='log_loss'."
+                f"loss='exponential' takes two classes, and y has {self.n_classes_}. Use loss='log_loss'."
             )
         return _loss.ExponentialLoss()
 

@@ -151,8 +151,7 @@ class HistGradientBoosting(Boosting):
         fresh = not self._continues()
         if not fresh and self.max_iter < self.n_iter_:
             raise ValueError(
-                f"max_iter={self.max_iter} must be larger than or equal to n_iter_={self.n_iter_} when "
-                "warm_start==True"
+                f"A warm start cannot shrink {self.n_iter_} iterations to max_iter={self.max_iter}."
             )
         if fresh:
             self._seed = int(check_random_state(self.random_state).randint(2**32 - 1, dtype=np.uint64))
@@ -176,10 +175,7 @@ class HistGradientBoosting(Boosting):
             given, absent = ("X_val", "y_val") if y_val is None else ("y_val", "X_val")
             raise ValueError(f"{given} is provided, but {absent} was not provided.")
         if not self.early_stopping:
-            raise ValueError(
-                "X_val and y_val are passed to fit while at the same time early_stopping is False. "
-                "Set it to True."
-            )
+            raise ValueError("X_val and y_val serve only early stopping, so they need early_stopping=True.")
         checked = self._features(X_val)
         y, weights = (
             self._targets(y_val, len(checked), learn=False),
@@ -212,8 +208,7 @@ class HistGradientBoosting(Boosting):
                 repr(self.feature_names_in_[sizes.argmax()]) if hasattr(self, "feature_names_in_") else None
             )
             raise ValueError(
-                f"Categorical feature {name or f'at index {sizes.argmax()}'} is expected to have a "
-                f"cardinality <= {self.max_bins} but actually has a cardinality of {sizes.max()}."
+                f"Feature {name or sizes.argmax()} has {sizes.max()} categories, over max_bins={self.max_bins}."
             )
         rng = np.random.default_rng(self._seed)
         thresholds = choose_thresholds(train.X, train.rows, train.weights, sizes, int(self.max_bins), rng)

@@ -170,8 +170,7 @@ class IsolationForest(OutlierMixin, TreeList, Estimator):
             return max(1, int(self.max_samples * n_rows))
         if int(self.max_samples) > n_rows:
             warnings.warn(
-                f"max_samples ({self.max_samples}) is greater than the total number of samples ({n_rows}). "
-                "max_samples will be set to n_samples for estimation.",
+                f"max_samples={self.max_samples} exceeds the {n_rows} rows, so each tree takes them all.",
                 stacklevel=4,
             )
         return min(int(self.max_samples), n_rows)

@@ -94,7 +94,7 @@ def _searcher(X: Data, kind: type, n_neighbors: int | None, n_jobs: int | None, 
         return NearestNeighbors(n_jobs=n_jobs, **metric).set_params(n_neighbors=n_neighbors).fit(X)
     for name, value in metric.items():
         if value != getattr(X, name):
-            raise ValueError(f"Got {value} for {name}, while the estimator has {getattr(X, name)}.")
+            raise ValueError(f"{name}={value!r} conflicts with the fitted estimator's {getattr(X, name)!r}.")
     return X
 
 

@@ -24,7 +24,7 @@ def check_labelled(estimator: Any, y: Data, sample_weight: Data, n_rows: int) ->
     weights = check_weights(sample_weight, n_rows)
     weights = np.ones(n_rows) if weights is None else weights
     if len(classes) < 2:
-        raise ValueError("The number of classes has to be greater than one; got 1 class.")
+        raise ValueError("y has only 1 class, and a classifier needs two.")
     totals = np.bincount(labels, weights, len(classes))
     if estimator.class_weight is None:
         class_weights = np.ones(len(classes))

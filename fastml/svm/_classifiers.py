@@ -122,7 +122,7 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
 
     def _check_probabilities(self) -> bool:
         if not self._has_probabilities():
-            raise AttributeError("predict_proba is not available when probability=False")
+            raise AttributeError("predict_proba needs probability=True.")
         return True
 
     def decision_function(self, X: Data) -> Array:
@@ -146,7 +146,7 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
     def predict(self, X: Data) -> Array:
         """The class of the most votes; with `probability=True`, the most probable class."""
         if self.break_ties and self.decision_function_shape == "ovo":
-            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
+            raise ValueError("break_ties=True needs decision_function_shape='ovr'.")
         X, k = self._queries(X), len(self.classes_)
         if self._has_probabilities() and len(self.probA_):
             return self.classes_[self._probabilities(X).argmax(axis=1)]
@@ -157,7 +157,7 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
     def _probabilities(self, X: Matrix) -> Array:
         expansion, k = self._expansion, len(self.classes_)
         if not len(self.probA_):
-            raise NotFittedError("predict_proba is not available when fitted with probability=False")
+            raise NotFittedError("This model was fitted without probability=True. Fit it again.")
         if not np.shape(self.probA_) == np.shape(self.probB_) == (self._n_outputs,):
             raise self._altered()
         sigmoids = np.column_stack([dense(self.probA_), dense(self.probB_)])

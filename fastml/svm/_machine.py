@@ -93,7 +93,7 @@ class KernelMachine(Estimator):
     def _input_options(self, X: Data) -> dict[str, Any]:
         given = self.kernel == "precomputed"
         if given and issparse(X):
-            raise TypeError("Sparse precomputed kernels are not supported. Pass a dense array.")
+            raise TypeError("A precomputed kernel must be a dense array.")
         compiled = callable(self.kernel)
         return {"sparse": False if given or compiled else "csr", "narrow": not compiled}
 
@@ -110,7 +110,7 @@ class KernelMachine(Estimator):
         self.__dict__.pop("_training_rows", None)
         X = fit_input(self, X, **self._input_options(X))
         if self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
-            raise ValueError(f"Precomputed matrix must be a square matrix. X has shape {X.shape}.")
+            raise ValueError(f"A precomputed kernel must be square in fit; X has shape {X.shape}.")
         self.shape_fit_ = X.shape
         return X
 
@@ -226,7 +226,7 @@ class KernelMachine(Estimator):
 
     def _altered(self) -> ValueError:
         return ValueError(
-            f"The internal representation of {type(self).__name__} was altered: its shapes disagree."
+            f"The fitted attributes of this {type(self).__name__} were altered, and their shapes disagree."
         )
 
     def _vectors(self) -> Matrix:
@@ -248,7 +248,7 @@ class KernelMachine(Estimator):
     def coef_(self) -> Any:
         """With the linear kernel, the weights of the features: a read-only row per machine."""
         if self.kernel != "linear":
-            raise AttributeError("coef_ is only available when using a linear kernel")
+            raise AttributeError("Only kernel='linear' has a coef_.")
         check_is_fitted(self)
         weights = self._linear_weights()
         weights = as_csr(weights) if issparse(self.support_vectors_) else dense(weights)

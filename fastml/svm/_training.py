@@ -121,7 +121,7 @@ def train(task: Task, gram: Gram) -> Result:
             count("smo_rounds", work["n_rounds"])
             count("kernel_entries", work["n_entries"])
     if not (np.isfinite(result.coefficients).all() and np.isfinite(result.reports["intercept"]).all()):
-        raise ValueError("The dual coefficients or intercepts are not finite. Scale X, y and the weights.")
+        raise ValueError("The solution has overflowed. Scale X, y and the weights.")
     return result
 
 

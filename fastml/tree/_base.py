@@ -75,9 +75,9 @@ def _directions(model: Any) -> Array | None:
     if model.monotonic_cst is None:
         return None
     if model.n_outputs_ > 1:
-        raise ValueError("Monotonicity constraints are not supported with multiple outputs.")
+        raise ValueError("monotonic_cst needs a single output.")
     if max(model._class_counts(), default=0) > 2:
-        raise ValueError("Monotonicity constraints are not supported with multiclass classification")
+        raise ValueError("monotonic_cst has no meaning with more than two classes.")
     directions = checked_directions(model.monotonic_cst, model)
     return directions if directions.any() else None
 
@@ -88,12 +88,10 @@ def checked_directions(constraints: Any, model: Any) -> Array:
     if directions.shape != (model.n_features_in_,):
         shape = len(directions) if directions.ndim == 1 else directions.shape
         raise ValueError(
-            f"monotonic_cst has shape {shape} but the input data X has {model.n_features_in_} features."
+            f"monotonic_cst needs an entry for each of {model.n_features_in_} features; its shape is {shape}."
         )
     if not np.isin(directions, (-1, 0, 1)).all():
-        raise ValueError(
-            f"monotonic_cst must be None or an array-like of -1, 0 or 1, but got {np.unique(directions)}"
-        )
+        raise ValueError(f"monotonic_cst may hold only -1, 0 and 1; it holds {np.unique(directions)}.")
     if model.is_categorical_ is not None and directions[model.is_categorical_].any():
         raise ValueError("monotonic_cst must be 0 for a categorical feature, which has no order.")
     return directions.astype(np.int8)
@@ -102,7 +100,9 @@ def checked_directions(constraints: Any, model: Any) -> Array:
 def growth_rules(model: Any, n_rows: int) -> Rules:
     """The rules that a tree's or a forest's parameters mean, once its columns and targets are known."""
     if model.criterion == "friedman_mse":
-        message = 'Value `"friedman_mse"` for `criterion` is deprecated. It is the same as `"squared_error"`.'
+        message = (
+            'criterion="friedman_mse" is an old name for "squared_error", which scikit-learn is dropping.'
+        )
         warnings.warn(message, FutureWarning, stacklevel=2)
     return Rules(
         criterion={"log_loss": "entropy", "friedman_mse": "squared_error"}.get(
@@ -237,9 +237,7 @@ class RegressingModel(RegressorMixin, TreeModel):
         if self.criterion == "poisson":
             counted = y if weights is None else y[weights > 0]
             if counted.min() < 0:
-                raise ValueError(
-                    "Some value(s) of y are negative which is not allowed for Poisson regression."
-                )
+                raise ValueError("The Poisson criterion needs counts or rates, but y has negative values.")
             if not counted.any(axis=0).all():
                 raise ValueError(
                     "Sum of y is not positive, and Poisson regression needs that in every output."

@@ -98,8 +98,7 @@ class Captions:
         n_features, n_classes = outline.model.n_features_in_, outline.values.shape[2]
         if outline.feature_names is not None and len(outline.feature_names) != n_features:
             raise ValueError(
-                f"Length of feature_names, {len(outline.feature_names)} does not match number of features, "
-                f"{n_features}"
+                f"feature_names has {len(outline.feature_names)} names for {n_features} features."
             )
         self.show_class &= outline.classifies and outline.one_output and n_classes > 1
         if self.show_class and outline.class_names is not None and len(outline.class_names) < n_classes:

@@ -42,15 +42,13 @@ def _mask(chosen: Any, X: Data) -> Array:
     if chosen.dtype.kind == "b":
         if chosen.shape != (n_features,):
             raise ValueError(
-                "categorical_features set as a boolean mask must have shape (n_features,), "
-                f"got: {chosen.shape}"
+                f"A mask in categorical_features needs one entry per column; its shape is {chosen.shape}."
             )
         return chosen.copy()
     if chosen.dtype.kind in "UO":
         if not _is_frame(X):
             raise ValueError(
-                "categorical_features should be passed as an array of integers or as a boolean mask when "
-                "the model is fitted on data without feature names."
+                "categorical_features names columns, but X has no column names. Give numbers or a mask."
             )
         names = list(X.columns)
         if unknown := [name for name in chosen.tolist() if name not in names]:
@@ -58,10 +56,10 @@ def _mask(chosen: Any, X: Data) -> Array:
         chosen = np.array([names.index(name) for name in chosen.tolist()])
     if chosen.dtype.kind not in "iu":
         raise ValueError(
-            f"categorical_features must be an array-like of bool, int or str, got: {chosen.dtype.name}."
+            f"categorical_features takes a mask, column numbers or names, not {chosen.dtype.name} values."
         )
     if chosen.min() < 0 or chosen.max() >= n_features:
-        raise ValueError("categorical_features set as integer indices must be in [0, n_features - 1]")
+        raise ValueError("categorical_features has a column number that X lacks.")
     return np.isin(np.arange(n_features), chosen)
 
 

@@ -74,9 +74,7 @@ def export_text(
         )
     if outline.classifies and outline.class_names and len(outline.class_names) != len(decision_tree.classes_):
         raise ValueError(
-            "When `class_names` is an array, it should contain as many items as `decision_tree.classes_`. "
-            f"Got {len(outline.class_names)} while the tree was fitted with "
-            f"{len(decision_tree.classes_)} classes."
+            f"class_names has {len(outline.class_names)} names for {len(decision_tree.classes_)} classes."
         )
     number = "" if decimals is None else f".{decimals}f"
     lines = []
@@ -169,7 +167,7 @@ def export_graphviz(
     """
     check_parameters("export_graphviz", _RULES, arguments := dict(locals()))
     if feature_names is not None and not all(isinstance(name, str) for name in feature_names):
-        raise ValueError("All feature names must be strings.")
+        raise ValueError("feature_names holds something other than text.")
     captions = _captions(arguments, _DOT_HTML if special_characters else _DOT)
     lines = _dot_header(filled, rounded, leaves_parallel, rotate, fontname)
     levels = defaultdict(list)

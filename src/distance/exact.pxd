@@ -114,7 +114,7 @@ cdef inline double squared_between(const RowSet* A, Py_ssize_t i, const RowSet* 
 
 
 cdef inline void prefetch_row(const RowSet* rows, Py_ssize_t i) noexcept nogil:
-    """Starts loading a dense row. Past its first lines, the hardware takes over."""
+    """Starts loading a dense row. Past its first page, the hardware takes over."""
     cdef Py_ssize_t at
-    for at in range(0, min(rows.d * (4 if rows.single else 8), 512), 64):
+    for at in range(0, min(rows.d * (4 if rows.single else 8), 4096), 64):
         prefetch(bytes_of(rows, i) + at)

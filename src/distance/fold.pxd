@@ -12,8 +12,8 @@ from fastml._native.rows cimport RowSet, read_row
 from simd.elementary cimport vd_exp
 from simd.logarithm cimport vd_log
 from simd.vector cimport (
-    D_LANES, real, vd, vd_abs, vd_eq, vd_le, vd_load, vd_load_real, vd_lt, vd_max, vd_min,
-    vd_select, vd_splat, vd_store, vl_bits,
+    D_LANES, real, vd, vd_abs, vd_eq, vd_fma, vd_lane, vd_le, vd_load, vd_load_real, vd_lt, vd_max, vd_min,
+    vd_select, vd_splat, vd_store, vl_bits, vl_eq, vl_iota, vl_splat,
 )
 
 cdef enum:
@@ -36,6 +36,8 @@ cdef struct Metric:
 # The terms. Each is a type, so that the loop in `fold` is compiled for it.
 cdef struct Square:
     char unused
+cdef struct FusedSquare:  # faster, but not the bits of exact.pxd
+    char unused
 cdef struct Absolute:
     char unused
 cdef struct Largest:
@@ -57,6 +59,7 @@ cdef struct AbsoluteSum:
 
 ctypedef fused Term:
     Square
+    FusedSquare
     Absolute
     Largest
     Unequal
@@ -72,6 +75,8 @@ cdef inline vd add_term(Term* term, vd acc, vd a, vd b) noexcept nogil:
     cdef vd gap = a - b, zero = vd_splat(0), one = vd_splat(1)
     if Term is Square:
         return acc + gap * gap
+    elif Term is FusedSquare:
+        return vd_fma(gap, gap, acc)
     elif Term is Absolute:
         return acc + vd_abs(gap)
     elif Term is Largest:
@@ -229,6 +234,25 @@ cdef inline void store_group(const vd* vectors, double* values) noexcept nogil:
     cdef Py_ssize_t v
     for v in range(GROUP_VECTORS):
         vd_store(values + v * D_LANES, vectors[v])
+
+
+cdef inline double least_of_group(const vd* vectors) noexcept nogil:
+    cdef vd least = vectors[0]
+    cdef double result
+    cdef Py_ssize_t v
+    for v in range(1, GROUP_VECTORS):
+        least = vd_min(least, vectors[v])
+    result = vd_lane(least, 0)
+    for v in range(1, D_LANES):
+        result = min(result, vd_lane(least, v))
+    return result
+
+
+cdef inline void strike_lane(vd* vectors, Py_ssize_t lane) noexcept nogil:
+    """Sets one of the group's values to infinity."""
+    cdef Py_ssize_t v
+    for v in range(GROUP_VECTORS):
+        vectors[v] = vd_select(vl_eq(vl_iota() + vl_splat(v * D_LANES), vl_splat(lane)), vd_splat(INFINITY), vectors[v])
 
 
 cdef inline unsigned lanes_within(const double* values, double limit, Py_ssize_t count) noexcept nogil:

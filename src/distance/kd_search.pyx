@@ -6,11 +6,11 @@ fold as the rows. Rounding is monotonic, so no row inside can come out nearer, a
 a tie is skipped if the child holds only higher indices.
 """
 
-from libc.math cimport INFINITY
 from libc.stdint cimport int32_t
 
 from distance.fold cimport (
-    GROUP, GROUP_VECTORS, MINKOWSKI, SQUARED, Metric, fold_norm, fold_squares, lanes_within, store_group,
+    GROUP, GROUP_VECTORS, MINKOWSKI, SQUARED, Metric, fold_norm, fold_squares, lanes_within, least_of_group,
+    store_group, strike_lane,
 )
 from distance.kd_layout cimport FAN, FIRST, INNER, LOWEST, N_FIELDS, SIZE
 from fastml._native.collect cimport Collector, Neighbors, Sink, after, close_collector, offer, open_collector
@@ -19,12 +19,13 @@ from fastml._native.rows cimport Rows, RowSet, bytes_of, read_row
 from runtime.atomic cimport fetch_add
 from runtime.scratch cimport Scratch, release, take
 from simd.vector cimport (
-    D_LANES, F_LANES, lowest_bit, prefetch, real, vd, vd_load_real, vd_max, vd_min,
-    vd_splat, vd_store, vi_bits, vi_eq, vi_load, vi_splat,
+    D_LANES, F_LANES, count_bits, lowest_bit, prefetch, real, vd, vd_load, vd_load_real, vd_max, vd_min,
+    vd_splat, vd_store, vi, vi_bits, vi_eq, vi_load, vi_lt, vi_splat, vi_store,
 )
 
 cdef enum:
     BLOCK = 64
+    SORTED_LANES = 5  # so many rows of a group are worth putting in order
     ROWS_PER_CHECKPOINT = 1 << 20
 
 cdef struct Layout:
@@ -62,6 +63,29 @@ cdef inline void measure(Walk* walk, const real* columns, Py_ssize_t stride, dou
     walk.n_measured += GROUP
 
 
+cdef int offer_ascending(
+    Collector* collector, const double* values, const int32_t* rows, unsigned lanes
+) except -1 nogil:
+    """Offers rows in about their order, ranked without a branch, so that few displace each other."""
+    cdef int32_t keys[GROUP]
+    cdef int32_t ranks[GROUP]
+    cdef int32_t ascending[GROUP]
+    cdef vi rank, own
+    cdef Py_ssize_t lane, v
+    for lane in range(GROUP):  # the leading bits of each value, and then its lane
+        keys[lane] = (<const int32_t*>values)[2 * lane + 1] & 0x7FFFFFF0 | lane | (~lanes >> lane & 1) * 0x7FFFFFF0
+    for v in range(GROUP // F_LANES):
+        own, rank = vi_load(keys + v * F_LANES), vi_splat(0)
+        for lane in range(GROUP):
+            rank = rank - vi_lt(vi_splat(keys[lane]), own)
+        vi_store(ranks + v * F_LANES, rank)
+    for lane in range(GROUP):
+        ascending[ranks[lane]] = lane
+    for lane in range(count_bits(lanes)):
+        offer(collector, values[ascending[lane]], rows[ascending[lane]])
+    return 0
+
+
 cdef inline int scan_leaf(Walk* walk, const real* leaves, Py_ssize_t first, Py_ssize_t size) except -1 nogil:
     cdef double values[GROUP]
     cdef Py_ssize_t done = 0
@@ -69,6 +93,9 @@ cdef inline int scan_leaf(Walk* walk, const real* leaves, Py_ssize_t first, Py_s
     while done < size:
         measure(walk, leaves + first * walk.tree.d + done, size, values)
         lanes = lanes_within(values, walk.collector.limit, size - done)
+        if count_bits(lanes) >= SORTED_LANES and walk.collector.sink.k:
+            offer_ascending(&walk.collector, values, walk.tree.order + first + done, lanes)
+            lanes = 0
         while lanes:
             offer(&walk.collector, values[lowest_bit(lanes)], walk.tree.order[first + done + lowest_bit(lanes)])
             lanes &= lanes - 1
@@ -95,25 +122,21 @@ cdef inline unsigned measure_boxes(Walk* walk, const real* box, const int32_t* n
     return ~empty
 
 
-cdef inline double least_of(const double* bounds, unsigned children) noexcept nogil:
-    cdef double least = INFINITY
-    while children:
-        least = min(least, bounds[lowest_bit(children)])
-        children &= children - 1
-    return least
-
-
 cdef int visit(Walk* walk, const real* boxes, Py_ssize_t index) except -1 nogil:
     cdef const int32_t* node = walk.tree.nodes + index * N_FIELDS * FAN
     cdef double bounds[FAN]
     cdef unsigned waiting = measure_boxes(walk, boxes + index * 2 * walk.tree.d * FAN, node, bounds)
-    cdef Py_ssize_t child
+    cdef vd unvisited[GROUP_VECTORS]
+    cdef Py_ssize_t child, v
+    for v in range(GROUP_VECTORS):
+        unvisited[v] = vd_load(bounds + v * D_LANES)
     while True:
         waiting &= lanes_within(bounds, walk.collector.limit, FAN)
         if not waiting:
             return 0
-        child = lowest_bit(waiting & lanes_within(bounds, least_of(bounds, waiting), FAN))
+        child = lowest_bit(waiting & lanes_within(bounds, least_of_group(unvisited), FAN))
         waiting &= ~(1u << child)
+        strike_lane(unvisited, child)
         if after(bounds[child], node[LOWEST + child], walk.collector.limit, walk.collector.last):
             continue
         if node[INNER + child]:
@@ -125,7 +148,7 @@ cdef int visit(Walk* walk, const real* boxes, Py_ssize_t index) except -1 nogil:
 cdef int search_block(void* context, Py_ssize_t block, int worker) except -1 nogil:
     cdef Job* job = <Job*>context
     cdef Scratch scratch = Scratch(NULL)
-    cdef Py_ssize_t at, query, checked = 0, stop = min((block + 1) * BLOCK, job.queries.n)
+    cdef Py_ssize_t at, query, ahead, line, checked = 0, stop = min((block + 1) * BLOCK, job.queries.n)
     cdef Walk walk
     walk.tree, walk.metric, walk.n_measured = job.tree, job.metric, 0
     walk.corners = <double*>take(&scratch, (FAN + 1) * job.tree.d * sizeof(double))
@@ -134,7 +157,11 @@ cdef int search_block(void* context, Py_ssize_t block, int worker) except -1 nog
         for at in range(block * BLOCK, stop):
             query = job.sequence[at] if job.sequence else at
             if job.sequence:
-                prefetch(bytes_of(job.queries, job.sequence[min(at + 2, stop - 1)]))
+                ahead = job.sequence[min(at + 2, stop - 1)]
+                prefetch(bytes_of(job.queries, ahead))
+                for line in range(0, min(job.sink.k + 7, 128), 8):
+                    prefetch(job.sink.values + ahead * job.sink.k + line)
+                    prefetch(job.sink.indices + ahead * job.sink.k + line)
             read_row(job.queries, query, walk.query, 1)
             open_collector(&walk.collector, job.sink, query, 0)
             if job.tree.single:

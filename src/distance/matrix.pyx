@@ -9,7 +9,7 @@ from distance.exact cimport squared_between
 from distance.fold cimport (
     GROUP, GROUP_VECTORS, PRODUCT, SQUARED, Metric, fold_metric, mark_directionless, pack_group, store_group,
 )
-from distance.tile cimport D_PANEL, TILE_SIZE, double_tile, round_up
+from distance.tile cimport D_PANEL, PRODUCTS, TILE_SIZE, round_up, strided_tile
 from fastml._native.pool cimport checkpoint, parallel_for
 from fastml._native.rows cimport Rows, RowSet, read_row
 from runtime.scratch cimport Scratch, release, take
@@ -134,7 +134,7 @@ cdef int fill_by_dots(const Job* job, Patch patch, Scratch* scratch) except -1 n
         for r in range(TILE_ROWS):
             a_squares[r] = centre(job, job.A, patch.a + min(i + r, patch.n_a - 1), rows + r * d)
         for j in range(width // D_PANEL):
-            double_tile(rows, d, panels + j * D_PANEL * d, d, dots)
+            strided_tile(rows, d, panels + j * D_PANEL * d, d, PRODUCTS, &dots[0])
             for r in range(TILE_ROWS):
                 for v in range(TILE_VECTORS):
                     vd_store(values + r * width + j * D_PANEL + v * D_LANES, dots[r * TILE_VECTORS + v])

@@ -17,9 +17,9 @@ from distance.fold cimport (
 )
 from distance.screen cimport (
     TINY, CodedQuery, Coding, byte_limit, byte_reach, coded_dot, coded_width, encode, float_slack,
-    padded_width, to_frame,
+    is_beyond, padded_width, to_frame,
 )
-from distance.tile cimport F_PANEL, TILE_SIZE, byte_tile, float_tile, round_up
+from distance.tile cimport F_PANEL, PRODUCTS, TILE_SIZE, byte_tile, round_up, strided_tile
 from fastml._native.codes cimport CodedRows, CodeSet
 from fastml._native.collect cimport Collector, Neighbors, Sink, close_collector, offer, open_collector
 from fastml._native.pool cimport checkpoint, parallel_for
@@ -35,6 +35,7 @@ QUERY_STEP = F_PANEL
 
 cdef enum:
     CHUNK_BYTES = 96 << 10  # a chunk of rows stays in the second-level cache while the panels pass
+    PRECHECK_WIDTH = 96  # columns from which a float32 look saves most float64 ones
     FEW_QUERIES = 3  # up to here, a panel would be so empty that pairs are taken one by one
 
 cdef enum Screen:
@@ -73,8 +74,8 @@ cdef struct Block:
 cdef inline void update_limit(Block* block, Py_ssize_t q) noexcept nogil:
     cdef double unit = block.job.axes.unit, square = block.collectors[q].limit * unit * unit, slack
     if block.screen == BYTES:
-        block.reaches[q] = byte_reach(&block.coded[q], sqrt(square))
-        block.limits[q] = byte_limit(&block.coded[q], block.reaches[q])
+        block.reaches[q] = byte_reach(&block.coded[q].coding, sqrt(square))
+        block.limits[q] = byte_limit(&block.coded[q].coding, block.reaches[q])
     else:
         slack = float_slack(block.job.rows.d)
         block.limits[q] = <float>(((1 + slack) * square - (1 - slack) * block.squares[q] + TINY) / 2)
@@ -82,6 +83,10 @@ cdef inline void update_limit(Block* block, Py_ssize_t q) noexcept nogil:
 
 cdef inline int confirm(Block* block, Py_ssize_t q, Py_ssize_t row) except -1 nogil:
     cdef const Job* job = block.job
+    if block.screen == BYTES and job.rows.single and job.queries.single and job.rows.d >= PRECHECK_WIDTH:
+        if is_beyond(job.queries, block.first + q, job.rows, row, block.collectors[q].limit):
+            block.n_vain += 1
+            return 0
     block.n_exact += 1
     if offer(&block.collectors[q], squared_between(job.queries, block.first + q, job.rows, row), row):
         update_limit(block, q)
@@ -94,18 +99,20 @@ cdef int confirm_tile(
     Block* block, const vf* bounds, Py_ssize_t panel, Py_ssize_t row, Py_ssize_t n_rows
 ) except -1 nogil:
     """Decides each pair of a tile whose bound is within its query's limit."""
-    cdef uint64_t lanes, real_lanes = <uint64_t>-1 >> (64 - min(<Py_ssize_t>F_PANEL, block.size - panel))
-    cdef Py_ssize_t r, v
+    cdef uint64_t pairs = 0, lanes, real_lanes = <uint64_t>-1 >> (64 - min(<Py_ssize_t>F_PANEL, block.size - panel))
+    cdef Py_ssize_t r, v, rows_per_word = 64 // F_PANEL
     for r in range(n_rows):
         lanes = 0
         for v in range(TILE_VECTORS):
             lanes |= <uint64_t>vi_bits(
                 vf_le(bounds[r * TILE_VECTORS + v], vf_load(block.limits + panel + v * F_LANES))
             ) << (v * F_LANES)
-        lanes &= real_lanes
-        while lanes:
-            confirm(block, panel + lowest_bit(lanes), row + r)
-            lanes &= lanes - 1
+        pairs |= (lanes & real_lanes) << (r % rows_per_word * F_PANEL)
+        if (r + 1) % rows_per_word and r + 1 < n_rows:  # one loop per word mispredicts less than one per row
+            continue
+        while pairs:
+            v, pairs = lowest_bit(pairs), pairs & (pairs - 1)
+            confirm(block, panel + v % F_PANEL, row + r - r % rows_per_word + v // F_PANEL)
     return 0
 
 
@@ -174,7 +181,8 @@ cdef int screen_bytes(Block* block, Py_ssize_t start, Py_ssize_t stop) except -1
         row = start
         while row < stop:
             byte_tile(
-                <int32_t*>coded.codes + row * n_words, n_words, <int32_t*>block.panels + panel * n_words, n_words, dots
+                <int32_t*>coded.codes + row * n_words, n_words, <int32_t*>block.panels + panel * n_words, n_words,
+                TILE_VECTORS, dots,
             )
             for r in range(BYTE_TILE_ROWS):
                 coding = &coded.codings[row + r]
@@ -201,7 +209,7 @@ cdef int screen_floats(Block* block, Py_ssize_t start, Py_ssize_t stop, float* c
     while panel < block.size:
         row = 0
         while row < size:
-            float_tile(chunk + row * d, d, <float*>block.panels + panel * d, d, bounds)
+            strided_tile(chunk + row * d, d, <float*>block.panels + panel * d, d, PRODUCTS, &bounds[0])
             for r in range(TILE_ROWS):
                 for v in range(TILE_VECTORS):
                     bounds[r * TILE_VECTORS + v] = vf_splat(half_squares[row + r]) - bounds[r * TILE_VECTORS + v]
@@ -272,8 +280,8 @@ cdef int scan_pairs(Block* block, Py_ssize_t q, Py_ssize_t start, Py_ssize_t sto
     cdef float* work = <float*>take(&block.scratch, 5 * width)
     cdef int8_t* codes = <int8_t*>(work + width)
     cdef CodedQuery query = encode(job.queries, block.first + q, job.axes, work, 0, codes)
-    cdef float reach = byte_reach(&query, sqrt(collector.limit) * job.axes.unit)
-    cdef float dot, limit = byte_limit(&query, reach)
+    cdef float reach = byte_reach(&query.coding, sqrt(collector.limit) * job.axes.unit)
+    cdef float dot, limit = byte_limit(&query.coding, reach)
     cdef const Coding* coding
     for row in range(start, stop):
         if job.coded:
@@ -283,8 +291,8 @@ cdef int scan_pairs(Block* block, Py_ssize_t q, Py_ssize_t start, Py_ssize_t sto
                 continue
         block.n_exact += 1
         if offer(collector, squared_between(job.queries, block.first + q, job.rows, row), row):
-            reach = byte_reach(&query, sqrt(collector.limit) * job.axes.unit)
-            limit = byte_limit(&query, reach)
+            reach = byte_reach(&query.coding, sqrt(collector.limit) * job.axes.unit)
+            limit = byte_limit(&query.coding, reach)
     return 0
 
 

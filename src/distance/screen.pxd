@@ -79,6 +79,30 @@ cdef inline double to_frame(const RowSet* rows, Py_ssize_t i, Axes axes, float* 
     return shift_values(doubles_of(rows, i), scale_of(rows, i), axes, rows.d, out)
 
 
+cdef inline bint is_beyond(const RowSet* A, Py_ssize_t i, const RowSet* B, Py_ssize_t j, double limit) noexcept nogil:
+    """Whether float32 differences prove two float32 rows' squared distance to exceed `limit`."""
+    cdef const float* a = floats_of(A, i)
+    cdef const float* b = floats_of(B, j)
+    cdef double a_scale = scale_of(A, i), b_scale = scale_of(B, j), square
+    cdef vf acc[4]
+    cdef vf gap, a_factor = vf_splat(<float>a_scale), b_factor = vf_splat(<float>-b_scale)
+    cdef Py_ssize_t v, at = 0
+    for v in range(4):
+        acc[v] = vf_splat(0)
+    while at + 4 * F_LANES <= A.d:
+        for v in range(4):
+            gap = vf_fma(vf_load(b + at + v * F_LANES), b_factor, vf_load(a + at + v * F_LANES) * a_factor)
+            acc[v] = vf_fma(gap, gap, acc[v])
+        at += 4 * F_LANES
+    while at + F_LANES <= A.d:
+        gap = vf_fma(vf_load(b + at), b_factor, vf_load(a + at) * a_factor)
+        acc[0], at = vf_fma(gap, gap, acc[0]), at + F_LANES
+    square = vf_sum((acc[0] + acc[1]) + (acc[2] + acc[3])) * (1 - float_slack(A.d)) - TINY
+    if A.scale:  # scaling moves each unit row by 2 u, if the factors are normal floats
+        square = square - BYTE_SLACK if min(a_scale, b_scale) > TINY else 0
+    return limit < square < WILD
+
+
 cdef inline Py_ssize_t coded_width(Py_ssize_t d) noexcept nogil:
     """Bytes per stored row."""
     return (d + 7) // 8 * 8
@@ -123,14 +147,14 @@ cdef inline CodedQuery encode(
     return result
 
 
-cdef inline float byte_reach(const CodedQuery* query, double radius) noexcept nogil:
-    return <float>((radius + query.coding.error) * (1 + BYTE_SLACK))
+cdef inline float byte_reach(const Coding* query, double radius) noexcept nogil:
+    return <float>((radius + query.error) * (1 + BYTE_SLACK))
 
 
-cdef inline float byte_limit(const CodedQuery* query, double reach) noexcept nogil:
+cdef inline float byte_limit(const Coding* query, double reach) noexcept nogil:
     """The right side of the byte test."""
-    cdef double error = query.coding.error
-    return <float>((reach * reach * (1 + BYTE_SLACK) - error * error) / 2 - query.coding.half_square)
+    cdef double error = query.error
+    return <float>((reach * reach * (1 + BYTE_SLACK) - error * error) / 2 - query.half_square)
 
 
 cdef inline float coded_dot(

@@ -12,23 +12,33 @@ Narrow rows are measured GROUP at a time from a copy laid side by side. Wide row
 import numpy as np
 
 from libc.math cimport INFINITY, sqrt
-from libc.stdint cimport int8_t, uint16_t
+from libc.stdint cimport int8_t, int32_t, uint16_t
+from libc.string cimport memset
 
-from distance.exact cimport measured_to_point
-from distance.fold cimport GROUP, GROUP_VECTORS, fold_squares
-from distance.screen cimport CodedQuery, Coding, byte_limit, byte_reach, coded_dot, encode, padded_width
+from distance.exact cimport measured_to_point, prefetch_row
+from distance.fold cimport GROUP, GROUP_VECTORS, FusedSquare, fold
+from distance.screen cimport CodedQuery, Coding, byte_limit, byte_reach, encode, padded_width
+from distance.tile cimport F_PANEL, TILE_SIZE, byte_tile
 from fastml._native.codes cimport CodedRows, CodeSet
 from fastml._native.pool cimport parallel_for
 from fastml._native.rows cimport Axes, Frame, Rows, RowSet, stored
+from runtime.arrays cimport address
 from simd.vector cimport (
-    D_LANES, vd, vd_fma, vd_load, vd_lt, vd_max, vd_min, vd_splat, vd_store, vd_sum, vl_bits,
+    BYTE_TILE_ROWS, D_LANES, F_LANES, TILE_VECTORS, lowest_bit, vd, vd_fma, vd_load, vd_lt, vd_max, vd_min, vd_splat,
+    vd_store, vd_sum, vf, vf_fma, vf_load, vf_lt, vf_splat, vi, vi_bits, vi_load, vi_to_vf, vl_bits,
 )
 
 cdef enum:
     BLOCK = 1024
     MOST_TRIALS = 16
 
-MAX_TRIALS = MOST_TRIALS
+MAX_TRIALS = min(MOST_TRIALS, F_PANEL)
+
+cdef struct CodedTrials:
+    float steps[MOST_TRIALS]
+    float errors[MOST_TRIALS]
+    float half_squares[MOST_TRIALS]
+    int32_t excesses[MOST_TRIALS]
 
 cdef struct Job:
     const RowSet* rows
@@ -41,9 +51,9 @@ cdef struct Job:
     Py_ssize_t n_trials
     const double* trials  # n_trials x d
     const double* squares
-    CodedQuery* coded_trials
-    int8_t* trial_codes
-    uint16_t* taken  # per group and trial, a bit for each row that the trial would take over
+    CodedTrials* coded_trials
+    int32_t* trial_panel
+    uint16_t* taken  # per group and trial, a bit for each row that the trial would take over. Panels: any bit
     double* gains  # per block and trial
     Py_ssize_t winner
 
@@ -62,70 +72,85 @@ cdef inline double measure(const Job* job, Py_ssize_t row, Py_ssize_t trial) noe
 
 cdef inline void measure_group(const Job* job, Py_ssize_t group, Py_ssize_t trial, vd* out) noexcept nogil:
     cdef Py_ssize_t d = job.rows.d
+    cdef const double* trial_row = job.trials + trial * d
     if job.rows.single:
-        fold_squares(job.trials + trial * d, <const float*>job.panels + group * GROUP * d, GROUP, d, out)
+        fold(<FusedSquare*>NULL, trial_row, <const float*>job.panels + group * GROUP * d, GROUP, d, 1, out)
     else:
-        fold_squares(job.trials + trial * d, <const double*>job.panels + group * GROUP * d, GROUP, d, out)
+        fold(<FusedSquare*>NULL, trial_row, <const double*>job.panels + group * GROUP * d, GROUP, d, 1, out)
 
 
 cdef inline Py_ssize_t end_group(const Job* job, Py_ssize_t block) noexcept nogil:
     return (min((block + 1) * BLOCK, job.rows.n) + GROUP - 1) // GROUP
 
 
-cdef void try_on_panels(const Job* job, Py_ssize_t block, double* gains) noexcept nogil:
+cdef void try_on_panels(const Job* shared, Py_ssize_t block, double* gains) noexcept nogil:
+    cdef Job job = shared[0]  # a copy, which the stores below cannot be taken to change
     cdef vd distances[GROUP_VECTORS]
-    cdef vd gain, total, zero = vd_splat(0)
+    cdef vd totals[MOST_TRIALS]
+    cdef vd saved, zero = vd_splat(0), gain = zero
     cdef Py_ssize_t group, trial, v, at
-    cdef unsigned taken
     for trial in range(job.n_trials):
-        total = zero
-        for group in range(block * (BLOCK // GROUP), end_group(job, block)):
-            measure_group(job, group, trial, distances)
-            taken = 0
-            for v in range(GROUP_VECTORS):
-                distances[v] = vd_load(job.closest + group * GROUP + v * D_LANES) - distances[v]
-                taken |= vl_bits(vd_lt(zero, distances[v])) << (v * D_LANES)
-            gain = zero
+        totals[trial] = zero
+    for group in range(block * (BLOCK // GROUP), end_group(&job, block)):
+        for trial in range(job.n_trials):
+            measure_group(&job, group, trial, distances)
             for v in range(GROUP_VECTORS):
                 at = group * GROUP + v * D_LANES
-                gain = vd_fma(vd_max(distances[v], zero), weights_at(job, at), gain)
-            total = total + gain
-            job.taken[group * MOST_TRIALS + trial] = taken
-        gains[trial] = vd_sum(total)
-
-
-cdef inline unsigned screen_trials(const Job* job, Py_ssize_t row) noexcept nogil:
-    """A bit for each trial that the byte screen cannot rule out."""
-    cdef const Coding* coding = &job.coded.codings[row]
-    cdef const CodedQuery* query
-    cdef double radius = sqrt(job.closest[row]) * job.axes.unit
-    cdef Py_ssize_t trial, width = padded_width(job.rows.d)
-    cdef unsigned possible = 0
-    cdef float dot, reach
+                saved = vd_max(vd_load(job.closest + at) - distances[v], zero)
+                saved = saved * vd_load(job.weights + at) if job.weights else saved
+                gain = gain + saved if v else saved
+            totals[trial] = totals[trial] + gain
+            job.taken[group * MOST_TRIALS + trial] = vl_bits(vd_lt(zero, gain))
     for trial in range(job.n_trials):
-        query = &job.coded_trials[trial]
-        dot = coded_dot(query, job.trial_codes + trial * width, coding, job.coded.codes + row * job.coded.stride, width)
-        reach = byte_reach(query, radius)
-        possible |= <unsigned>(not coding.half_square - dot - reach * coding.error > byte_limit(query, reach)) << trial
-    return possible
+        gains[trial] = vd_sum(totals[trial])
+
+
+cdef inline void screen_rows(const Job* job, Py_ssize_t first, Py_ssize_t count, uint16_t* possible) noexcept nogil:
+    """For each row, a bit for each trial that the byte test cannot rule out. Here the row sets the radius."""
+    cdef const CodedTrials* trials = job.coded_trials
+    cdef const Coding* coding
+    cdef const int32_t* codes = <int32_t*>job.coded.codes
+    cdef Py_ssize_t r, at, lane = 0, n_words = job.coded.stride // 4
+    cdef vi dots[TILE_SIZE]
+    cdef vf bound
+    cdef float reach
+    while lane < job.n_trials:
+        for at in range((count + BYTE_TILE_ROWS - 1) // BYTE_TILE_ROWS):
+            at *= BYTE_TILE_ROWS
+            byte_tile(codes + (first + at) * n_words, n_words, job.trial_panel + lane, n_words, 1, dots)
+            for r in range(BYTE_TILE_ROWS):
+                coding = &job.coded.codings[first + at + r]
+                reach = byte_reach(coding, sqrt(job.closest[first + at + r]) * job.axes.unit)
+                bound = vi_to_vf(dots[r * TILE_VECTORS] - vi_load(&trials.excesses[lane])) * vf_splat(-coding.step)
+                bound = vf_fma(bound, vf_load(&trials.steps[lane]), vf_load(&trials.half_squares[lane]))
+                bound = vf_fma(vf_splat(-reach), vf_load(&trials.errors[lane]), bound)
+                possible[at + r] |= vi_bits(~vf_lt(vf_splat(byte_limit(coding, reach)), bound)) << lane
+        lane += F_LANES
 
 
 cdef void try_on_rows(const Job* job, Py_ssize_t block, double* gains) noexcept nogil:
-    cdef Py_ssize_t row, trial
-    cdef unsigned possible = ~0u
+    cdef Py_ssize_t i, row, trial, first = block * BLOCK, size = min(<Py_ssize_t>BLOCK, job.rows.n - first), count = 0
+    cdef uint16_t possible[BLOCK + GROUP]
+    cdef uint16_t listed[BLOCK + 1]
+    cdef unsigned trials, all_trials = (1u << job.n_trials) - 1
     cdef double gain
-    for row in range(block * BLOCK // GROUP * MOST_TRIALS, end_group(job, block) * MOST_TRIALS):
-        job.taken[row] = 0
-    for trial in range(job.n_trials):
-        gains[trial] = 0
-    for row in range(block * BLOCK, min((block + 1) * BLOCK, job.rows.n)):
+    memset(job.taken + first // GROUP * MOST_TRIALS, 0, (size + GROUP - 1) // GROUP * MOST_TRIALS * sizeof(uint16_t))
+    memset(gains, 0, MOST_TRIALS * sizeof(double))
+    memset(possible, 0 if job.coded else 0xFF, sizeof(possible))
+    if job.coded:
+        screen_rows(job, first, size, possible)
+    for i in range(size):
+        listed[count] = i
+        count += (possible[i] & all_trials) != 0
+    for i in range(count):
         if job.coded:
-            possible = screen_trials(job, row)
-        for trial in range(job.n_trials if possible else 0):
-            gain = job.closest[row] - measure(job, row, trial) if possible >> trial & 1 else 0
-            if gain > 0:
-                gains[trial] += gain * weight_of(job, row)
-                job.taken[row // GROUP * MOST_TRIALS + trial] |= 1 << row % GROUP
+            prefetch_row(job.rows, first + listed[min(i + 3, count - 1)])
+        row, trials = first + listed[i], possible[listed[i]] & all_trials
+        while trials:
+            trial, trials = lowest_bit(trials), trials & (trials - 1)
+            gain = max(job.closest[row] - measure(job, row, trial), 0)
+            gains[trial] += gain * weight_of(job, row)
+            job.taken[row // GROUP * MOST_TRIALS + trial] |= (gain > 0) << row % GROUP
 
 
 cdef int try_block(void* context, Py_ssize_t block, int worker) except -1 nogil:
@@ -169,9 +194,10 @@ cdef int keep_block(void* context, Py_ssize_t block, int worker) except -1 nogil
             for v in range(GROUP_VECTORS):
                 vd_store(closest + v * D_LANES, vd_min(distances[v], vd_load(closest + v * D_LANES)))
         else:
-            for row in range(min(<Py_ssize_t>GROUP, job.rows.n - group * GROUP)):
-                if taken >> row & 1:
-                    closest[row] = min(closest[row], measure(job, group * GROUP + row, trial))
+            taken &= (1u << min(<Py_ssize_t>GROUP, job.rows.n - group * GROUP)) - 1
+            while taken:
+                row, taken = lowest_bit(taken), taken & (taken - 1)
+                closest[row] = min(closest[row], measure(job, group * GROUP + row, trial))
     if changed:
         sum_potential(job, block)
     return 0
@@ -203,43 +229,49 @@ cdef class Seeder:
     cdef float* work
 
     cdef void* own(self, array) except NULL:
-        cdef unsigned char[::1] memory = array.reshape(-1).view(np.uint8)
-        self.arrays.append(memory)
-        return &memory[0]
+        self.arrays.append(array)
+        return address(array)
 
     def __cinit__(self, Rows rows, weights, bint side_by_side, CodedRows coded, Frame frame, int n_threads):
         cdef Job* job = &self.job
         cdef Py_ssize_t n = rows.view.n, d = rows.view.d, padded = (n + GROUP - 1) // GROUP * GROUP
         self.rows, self.arrays, self.n_threads = rows, [coded, frame], n_threads
         self.n_blocks = (n + BLOCK - 1) // BLOCK
-        self.gains, closest = np.empty((self.n_blocks, MOST_TRIALS)), np.zeros(padded)
-        closest[:n] = INFINITY
+        self.gains, closest = np.empty((self.n_blocks, MOST_TRIALS)), np.full(padded + GROUP, INFINITY)
+        closest[n:] = 0
         job.rows, job.closest, job.gains = &rows.view, <double*>self.own(closest), <double*>self.own(self.gains)
         job.potentials = <double*>self.own(np.zeros(self.n_blocks))
         job.taken = <uint16_t*>self.own(np.empty(padded // GROUP * MOST_TRIALS, np.uint16))
         if weights is not None:
             job.weights = <double*>self.own(np.concatenate([weights, np.zeros(padded - n)]))
         if side_by_side:
-            job.panels = self.own(np.zeros(padded * d, rows.matrix.dtype))
+            panels = np.empty((padded // GROUP, GROUP * d), rows.matrix.dtype)
+            panels[padded // GROUP - 1] = 0
+            job.panels = self.own(panels)
             with nogil:
                 parallel_for(pack_block, job, self.n_blocks, n_threads)
         elif coded is not None:
             job.coded, job.axes = &coded.view, frame.axes
-            job.coded_trials = <CodedQuery*>self.own(np.empty(MOST_TRIALS * sizeof(CodedQuery), np.uint8))
-            job.trial_codes = <int8_t*>self.own(np.empty(MOST_TRIALS * padded_width(d), np.int8))
-            self.work = <float*>self.own(np.empty(padded_width(d), np.float32))
+            job.coded_trials = <CodedTrials*>self.own(np.zeros(sizeof(CodedTrials), np.uint8))
+            job.trial_panel = <int32_t*>self.own(np.zeros(F_PANEL * padded_width(d), np.int8))
+            self.work = <float*>self.own(np.empty(5 * padded_width(d), np.uint8))
 
     cdef int load_trials(self, const Py_ssize_t[::1] positions) except -1:
         cdef Job* job = &self.job
         cdef const double[:, ::1] trials = self.rows.read(positions)
         cdef const double[::1] squares = np.einsum("ij,ij->i", trials.base, trials.base)
-        cdef Py_ssize_t trial
+        cdef int32_t* words = <int32_t*>(self.work + padded_width(job.rows.d))
+        cdef CodedQuery coded
+        cdef Py_ssize_t trial, j
         self.trials = trials, squares
         job.n_trials, job.trials, job.squares = trials.shape[0], &trials[0, 0], &squares[0]
         for trial in range(job.n_trials if job.coded else 0):
-            job.coded_trials[trial] = encode(
-                job.rows, positions[trial], job.axes, self.work, 0, job.trial_codes + trial * padded_width(job.rows.d)
-            )
+            coded = encode(job.rows, positions[trial], job.axes, self.work, 0, <int8_t*>words)
+            job.coded_trials.steps[trial], job.coded_trials.errors[trial] = coded.coding.step, coded.coding.error
+            job.coded_trials.half_squares[trial] = coded.coding.half_square
+            job.coded_trials.excesses[trial] = coded.excess
+            for j in range(job.coded.stride // 4):
+                job.trial_panel[j * F_PANEL + trial] = words[j]
         return 0
 
     def draw(self, const double[::1] uniforms):

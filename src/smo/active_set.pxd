@@ -11,7 +11,7 @@ from fastml._native.pool cimport checkpoint
 from linear.normal_matrix cimport DEPTH, Symmetric, factorise, padded_size, solve_factored
 from linear.rows cimport dense_add
 from simd.vector cimport vf
-from smo.lanes cimport fused_add, get, lanes, splat, vec
+from simd.lanes cimport fused_add, get, lanes, splat, vec
 from smo.problem cimport (
     Problem, Solver, ceiling, count_free, floor, is_free, take, take_doubles, take_indices,
 )

@@ -12,7 +12,7 @@ from simd.vector cimport vd, vf
 from smo.active_set cimport solve_working_set
 from smo.columns cimport apply_moves, fill_gram, subtract_columns
 from smo.kernel_block cimport BATCH, entry_bytes
-from smo.lanes cimport TAG_MASK
+from simd.lanes cimport TAG_MASK
 from smo.problem cimport (
     Problem, Solver, count_free, extract, list_contenders, measure, take, take_doubles, take_indices,
 )

@@ -16,14 +16,14 @@ from libc.math cimport tanh
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memset
 
-from distance.tile cimport TILE_SIZE, round_up
+from distance.tile cimport DIFFERENCES, PRODUCTS, SHORT_PRODUCTS, Operation, round_up, tile
 from fastml._native.pool cimport checkpoint
 from simd.elementary cimport vd_exp, vf_exp2
 from simd.vector cimport (
-    D_LANES, F_LANES, TILE_ROWS, TILE_VECTORS, vd, vd_load, vd_max, vd_splat, vf, vf_as_vi, vf_load, vf_min,
-    vf_splat, vi_as_vf, vi_dot2, vi_to_vf,
+    D_LANES, F_LANES, TILE_ROWS, TILE_VECTORS, vd, vd_load, vd_max, vd_splat, vf, vf_load, vf_min,
+    vf_splat,
 )
-from smo.lanes cimport copy_value, fused_add, get, lanes, put, splat, splat_from, vec
+from simd.lanes cimport copy_value, fused_add, get, lanes, put, splat, splat_from, vec
 
 cdef enum:
     BATCH = 64
@@ -37,9 +37,6 @@ cdef extern from *:
 
 cdef enum Kind:
     LINEAR, POLY, RBF, SIGMOID, PRECOMPUTED, CALLBACK
-
-cdef enum Operation:
-    PRODUCTS, SHORT_PRODUCTS, DIFFERENCES
 
 cdef struct Table:  # a matrix: row-major, or CSR if it has `starts`
     const void* values
@@ -162,44 +159,14 @@ cdef inline void pack(
         pack_as(kernel, panel, <vd*>panel.values)
 
 
-cdef inline vec accumulate(vec total, vec x, vec z, Operation operation) noexcept nogil:
-    if vec is vf:
-        if operation == SHORT_PRODUCTS:
-            return vi_as_vf(vi_dot2(vf_as_vi(total), vf_as_vi(x), vf_as_vi(z)))
-    else:
-        if operation == DIFFERENCES:
-            return fused_add(x - z, x - z, total)
-    return fused_add(x, z, total)
-
-
-cdef inline void dense_tile(
-    const vec** rows, const vec* packed, Py_ssize_t d, int n_vectors, Operation operation, vec* out,
-    Py_ssize_t stride,
-) noexcept nogil:
-    """The register tile of distance/tile.pxd, for scattered rows."""
-    cdef vec sums[TILE_SIZE]
-    cdef Py_ssize_t j, r, v
-    for r in range(TILE_ROWS * n_vectors):
-        sums[r] = splat(0, out)
-    for j in range(d):
-        for r in range(TILE_ROWS):
-            for v in range(n_vectors):
-                sums[r * n_vectors + v] = accumulate(
-                    sums[r * n_vectors + v], splat_from(rows[r], j), packed[j * n_vectors + v], operation
-                )
-    for r in range(TILE_ROWS):
-        for v in range(n_vectors):
-            out[r * stride + v] = sums[r * n_vectors + v]
-
-
 cdef inline void dense_tiles(
     const vec** rows, const vec* packed, Py_ssize_t d, Operation operation, vec* out, Py_ssize_t stride
 ) noexcept nogil:
     cdef Py_ssize_t v
     if stride < TILE_VECTORS:
-        dense_tile(rows, packed, d, F_LANES // lanes(out), operation, out, stride)
+        tile(rows, packed, d, F_LANES // lanes(out), operation, out, stride)
     for v in range(stride // TILE_VECTORS):
-        dense_tile(
+        tile(
             rows, packed + v * TILE_VECTORS * d, d, TILE_VECTORS, operation, out + v * TILE_VECTORS, stride
         )
 
@@ -223,7 +190,7 @@ cdef inline void dense_products(
         first += TILE_ROWS
     if vec is vf:
         for r in range(count * stride if kernel.squared_step else 0):
-            out[r] = vi_to_vf(vf_as_vi(out[r])) * splat(kernel.squared_step, out)
+            out[r] = out[r] * splat(kernel.squared_step, out)
 
 
 cdef inline Py_ssize_t sparse_tile(

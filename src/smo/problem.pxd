@@ -16,7 +16,7 @@ from simd.vector cimport (
     D_LANES, count_bits, vd, vd_eq, vd_le, vd_load, vd_lt, vd_max, vd_select, vd_splat, vd_store, vl_bits,
 )
 from smo.kernel_block cimport Kernel, Panel
-from smo.lanes cimport largest
+from simd.lanes cimport largest
 
 cdef struct Problem:
     Py_ssize_t n

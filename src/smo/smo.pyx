@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memset
 
 from distance.tile cimport round_up
 from fastml._native.pool cimport parallel_for
+from runtime.arrays cimport address, reserve
 from simd.elementary cimport vd_logistic
 from simd.vector cimport D_LANES, F_LANES, TILE_ROWS, vd, vd_splat
 from smo.calibration cimport couple
@@ -24,36 +24,7 @@ FEWEST_CACHED_COLUMNS = FEWEST_COLUMNS
 cdef enum:
     STACK_PER_VARIABLE = 512  # bytes: the arrays of the problem, and of all its shrunk forms together
     STACK_BASE = 1 << 20
-    SMALL_BYTES = 1 << 15
     COUPLING_ROWS = 256
-
-
-cdef void* address(array) except? NULL:
-    """Of a contiguous array that outlives the pointer, or NULL for None."""
-    cdef Py_buffer view
-    if array is None:
-        return NULL
-    PyObject_GetBuffer(array, &view, PyBUF_SIMPLE)
-    cdef void* start = view.buf
-    PyBuffer_Release(&view)
-    return start
-
-
-cdef class Scratch:
-    """Aligned memory that lives as long as this object."""
-
-    cdef list arrays
-
-    def __cinit__(self):
-        self.arrays = []
-
-    cdef void* take(self, Py_ssize_t n_bytes, bint zeroed=False) except NULL:
-        if n_bytes < SMALL_BYTES:
-            array = bytearray(n_bytes + 64)
-        else:  # NumPy leaves pages untouched, and asks for huge ones
-            array = (np.zeros if zeroed else np.empty)(n_bytes + 64, np.uint8)
-        self.arrays.append(array)
-        return <void*>((<size_t>address(array) + 63) & ~<size_t>63)
 
 
 cdef Table read_table(table) except *:
@@ -78,15 +49,15 @@ cdef class BoundKernel:
             <void*>formula.callback, formula.cost,
         )
 
-    cdef Panel* panels(self, Scratch scratch, Py_ssize_t n, Py_ssize_t width) except NULL:
+    cdef Panel* panels(self, list scratch, Py_ssize_t n, Py_ssize_t width) except NULL:
         """n panels of up to `width` pivots, which serve either precision."""
         cdef bint sparse = self.kernel.pivots.starts != NULL
         cdef Py_ssize_t w, d = 0 if self.kernel.kind >= PRECOMPUTED else self.kernel.pivots.n_features
         cdef Py_ssize_t depth = min(d, width * self.longest_pivot) + 1 if sparse else d
         cdef Py_ssize_t values = depth * width * sizeof(double)
         cdef Py_ssize_t size = round_up(values + (depth if sparse else TILE_ROWS * d) * sizeof(double), 64)
-        cdef char* memory = <char*>scratch.take(n * (size + sizeof(Panel)))
-        cdef int32_t* slots = <int32_t*>scratch.take(n * d * sizeof(int32_t), True) if sparse else NULL
+        cdef char* memory = <char*>reserve(scratch, n * (size + sizeof(Panel)), False)
+        cdef int32_t* slots = <int32_t*>reserve(scratch, n * d * sizeof(int32_t), True) if sparse else NULL
         cdef Panel* panels = <Panel*>(memory + n * size)
         for w in range(n):
             panels[w].values, panels[w].n_slots = memory + w * size, 0
@@ -125,18 +96,18 @@ cdef int read_plan(Plan* plan, task, result) except -1:
     return 0
 
 
-cdef int equip(Solver* solver, Scratch scratch, task, Py_ssize_t n, Py_ssize_t cache_bytes) except -1:
+cdef int equip(Solver* solver, list scratch, task, Py_ssize_t n, Py_ssize_t cache_bytes) except -1:
     """Gives a solver its settings, and memory for problems of up to n variables."""
     cdef Py_ssize_t members = min(n, <Py_ssize_t>LARGEST_SET) + 64  # with room for padding
     cdef Py_ssize_t linear_weights = min(solver.exact.rows.n_features, n * n)
     cdef Py_ssize_t size = STACK_BASE + STACK_PER_VARIABLE * n + 8 * (2 * members * members + linear_weights)
     solver.epsilon, solver.shrinking, solver.cache_budget = task.epsilon, task.shrinking, task.cache_bytes
     solver.n_groups = 2 if task.formulation in (NU_SVC, NU_SVR) else 1
-    solver.stack = <char*>scratch.take(size)
+    solver.stack = <char*>reserve(scratch, size, False)
     solver.stack_end = solver.stack + size
     solver.cache.n_bytes = min(cache_bytes, n * round_up(8 * n, 64))
-    solver.cache.memory = <char*>scratch.take(solver.cache.n_bytes)
-    solver.cache.slot_of = <Py_ssize_t*>scratch.take(3 * n * sizeof(Py_ssize_t))
+    solver.cache.memory = <char*>reserve(scratch, solver.cache.n_bytes, False)
+    solver.cache.slot_of = <Py_ssize_t*>reserve(scratch, 3 * n * sizeof(Py_ssize_t), False)
     solver.cache.variable_of, solver.cache.last_use = solver.cache.slot_of + n, solver.cache.slot_of + 2 * n
     return 0
 
@@ -147,14 +118,14 @@ def train_machines(
     int threads_each,
 ):
     """Trains some machines of `task` into `result`, n_solvers at a time. Returns the counts of work."""
-    cdef Scratch scratch = Scratch()
+    cdef list scratch = []
     cdef Training job
     cdef int w
     read_plan(&job.plan, task, result)
     job.plan.fast = &fast.kernel
     job.plan.accuracy.magnitude, job.plan.accuracy.roundoff = &magnitude[0], &roundoff[0]
     job.sides, job.machines = <Side*>address(task.sides), &machines[0]
-    job.solvers = <Solver*>scratch.take(n_solvers * sizeof(Solver), True)
+    job.solvers = <Solver*>reserve(scratch, n_solvers * sizeof(Solver), True)
     cdef Panel* panels = exact.panels(scratch, n_solvers * threads_each, BATCH)
     for w in range(n_solvers):
         job.solvers[w].exact, job.solvers[w].n_threads = &exact.kernel, threads_each
@@ -181,20 +152,20 @@ cdef class Evaluator:
 
     def __call__(self, BoundKernel kernel, Py_ssize_t n_queries, int n_threads):
         """The [query, output] values, where the kernel's pivots are the queries."""
-        cdef Scratch scratch = Scratch()
+        cdef list scratch = []
         cdef Expansion job = self.terms
         out = np.empty((n_queries, job.n_outputs))
         job.kernel, job.n_queries, job.out = &kernel.kernel, n_queries, <double*>address(out)
         job.batch = min(<Py_ssize_t>BATCH, block_width((n_queries + n_threads - 1) // n_threads))
         if n_queries <= F_LANES and n_threads > 1:
-            job.blocks = <char*>scratch.take(
-                round_up(job.n_vectors, CHUNK) * F_LANES * entry_bytes(job.kernel)
+            job.blocks = <char*>reserve(
+                scratch, round_up(job.n_vectors, CHUNK) * F_LANES * entry_bytes(job.kernel), False
             )
             n_threads = min(n_threads, 1 + job.n_vectors // (4 * CHUNK))
         else:
             n_threads = min(n_threads, (n_queries + job.batch - 1) // job.batch)
         job.panels = kernel.panels(scratch, n_threads, job.batch)
-        job.totals = <vd*>scratch.take(n_threads * job.n_outputs * job.batch * sizeof(double))
+        job.totals = <vd*>reserve(scratch, n_threads * job.n_outputs * job.batch * sizeof(double), False)
         with nogil:
             evaluate(&job, n_threads)
         return out
@@ -233,13 +204,13 @@ cdef int coupling_task(void* context, Py_ssize_t task, int worker) except -1 nog
 
 def probabilities(const double[:, ::1] decisions, const double[:, ::1] sigmoids, Py_ssize_t k, int n_threads):
     """[row, class] from the [row, pair] decisions and each pair's (A, B)."""
-    cdef Scratch scratch = Scratch()
+    cdef list scratch = []
     cdef Py_ssize_t n = decisions.shape[0], n_tasks = (n + COUPLING_ROWS - 1) // COUPLING_ROWS
     out = np.empty((n, k))
     n_threads = min(n_threads, n_tasks)
     cdef Coupling job = Coupling(
         &decisions[0, 0], &sigmoids[0, 0], n, k, decisions.shape[1],
-        <vd*>scratch.take(n_threads * 2 * k * (k + 1) * sizeof(vd)), <double*>address(out),
+        <vd*>reserve(scratch, n_threads * 2 * k * (k + 1) * sizeof(vd), False), <double*>address(out),
     )
     with nogil:
         parallel_for(coupling_task, &job, n_tasks, n_threads)

@@ -9,7 +9,7 @@
 from libc.math cimport INFINITY, copysign, fabs
 
 from simd.vector cimport vf
-from smo.lanes cimport (
+from simd.lanes cimport (
     fused_add, get, lanes, larger, largest, put, splat, splat_from, tag_of_largest, tagged, vec,
 )
 from smo.problem cimport Problem, Solver, ceiling, floor, take

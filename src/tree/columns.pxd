@@ -22,6 +22,8 @@ cdef struct RankedData:
     Column* columns
     char* by_row  # dense: the same ranks in row order, `row_width` bytes each
     int row_width
+    const char* values  # dense: X itself, `itemsize` bytes a value
+    int itemsize
     bint sparse
     SparseIndex rows_of_column
     SparseIndex columns_of_row

@@ -15,13 +15,13 @@ numbers depend only on its path, and nodes are numbered afterwards, so threads n
 
 import numpy as np
 
-from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from libc.math cimport INFINITY, M_LN2, isnan
 from libc.stdint cimport int8_t, int32_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport qsort
 from libc.string cimport memcpy, memset
 
 from fastml._native.pool cimport checkpoint, parallel_for
+from runtime.arrays cimport address, reserve
 from runtime.atomic cimport fetch_add
 from simd.vector cimport D_LANES
 from tree.columns cimport RankedData
@@ -276,24 +276,17 @@ cdef class Grower:
         p.monotonic = &monotonic[0] if monotonic is not None else NULL
         cdef Py_ssize_t k, n = p.data.n_rows, stride = (max(n_classes, 2 * n_outputs) + 2) * D_LANES
         p.table_size = max((PAIRS_ROWS + 2) * stride, min(<Py_ssize_t>TABLE_DOUBLES, (MAX_BINS + 2) * stride))
-        p.rows = <int32_t*>self.reserve(4 * n + 4)
+        p.rows = <int32_t*>reserve(self.memory, 4 * n + 4, False)
         if p.data.sparse:
-            p.positions = <int32_t*>self.reserve(4 * n)
+            p.positions = <int32_t*>reserve(self.memory, 4 * n, False)
         max_nodes += NODE_BATCH * (n_threads + 1)
-        g.nodes = <Node*>self.reserve(max_nodes * sizeof(Node))
-        g.values = <double*>self.reserve(8 * max_nodes * n_outputs)
-        g.sets = <uint64_t*>self.reserve(8 * max_nodes * n_words)
-        g.open = <Branch*>self.reserve((min(rules.max_leaves, n) + MAX_OPEN + 1) * sizeof(Branch))
-        g.team = <Search*>self.reserve(n_threads * sizeof(Search), True)
+        g.nodes = <Node*>reserve(self.memory, max_nodes * sizeof(Node), False)
+        g.values = <double*>reserve(self.memory, 8 * max_nodes * n_outputs, False)
+        g.sets = <uint64_t*>reserve(self.memory, 8 * max_nodes * n_words, False)
+        g.open = <Branch*>reserve(self.memory, (min(rules.max_leaves, n) + MAX_OPEN + 1) * sizeof(Branch), False)
+        g.team = <Search*>reserve(self.memory, n_threads * sizeof(Search), True)
         for k in range(n_threads):
             self.equip(g.team + k, stride)
-
-    cdef void* reserve(self, Py_ssize_t n_bytes, bint zeroed=False) except NULL:
-        """Memory that starts a cache line, and lives as long as the grower."""
-        block = (np.zeros if zeroed else np.empty)(n_bytes + 64, np.uint8)
-        cdef uint8_t[::1] view = block
-        self.memory.append(block)
-        return <void*>((<size_t>&view[0] + 63) // 64 * 64)
 
     cdef int equip(self, Search* s, Py_ssize_t stride) except -1:
         cdef Problem* p = &self.growth.problem
@@ -301,27 +294,27 @@ cdef class Grower:
         cdef Py_ssize_t per_output = 2 if p.rules.criterion == ABSOLUTE_ERROR else 1
         cdef Py_ssize_t n_gathered = 2 if p.n_classes else 1 + p.n_outputs * per_output
         s.problem = p
-        s.gathered = <double*>self.reserve(8 * (n + D_LANES) * n_gathered)
-        s.channels = <int32_t*>self.reserve(4 * (n + D_LANES) * p.n_outputs)
-        s.keys = <int32_t*>self.reserve(4 * (D_LANES * n + 64), True)
-        s.items = <uint64_t*>self.reserve(16 * (n + 1))
+        s.gathered = <double*>reserve(self.memory, 8 * (n + D_LANES) * n_gathered, False)
+        s.channels = <int32_t*>reserve(self.memory, 4 * (n + D_LANES) * p.n_outputs, False)
+        s.keys = <int32_t*>reserve(self.memory, 4 * (D_LANES * n + 64), True)
+        s.items = <uint64_t*>reserve(self.memory, 16 * (n + 1), False)
         s.spare = s.items + n + 1
-        s.table = <double*>self.reserve(8 * (p.table_size + 3 * column))
+        s.table = <double*>reserve(self.memory, 8 * (p.table_size + 3 * column), False)
         s.cuts = s.table + p.table_size
         s.scores, s.left_losses = s.cuts + column, s.cuts + 2 * column
         memset(s.cuts, 0, 8 * (PAIRS_ROWS + 2) * D_LANES)
-        s.fine_table = <double*>self.reserve(8 * ((FINE_ROWS + 3) * stride + FINE_ROWS * D_LANES), True)
+        s.fine_table = <double*>reserve(self.memory, 8 * ((FINE_ROWS + 3) * stride + FINE_ROWS * D_LANES), True)
         s.running = s.fine_table + FINE_ROWS * stride
         s.totals, s.lane_totals = s.running + stride, s.running + 2 * stride
         s.fine_cuts = s.running + 3 * stride
-        s.features = <int32_t*>self.reserve(4 * (3 * d + 2 * (p.n_classes + 2)), True)
+        s.features = <int32_t*>reserve(self.memory, 4 * (3 * d + 2 * (p.n_classes + 2)), True)
         s.picks, s.seen_at = s.features + d, <uint32_t*>s.features + 2 * d
         s.channel_of_class = s.features + 3 * d
         s.class_of_channel = s.channel_of_class + p.n_classes + 2
         if p.rules.criterion == ABSOLUTE_ERROR:
-            s.medians = <double*>self.reserve(8 * MEDIAN_WORDS * (n + 1))
+            s.medians = <double*>reserve(self.memory, 8 * MEDIAN_WORDS * (n + 1), False)
         if self.growth.n_words:
-            s.categories = <Categories*>self.reserve(sizeof(Categories), True)
+            s.categories = <Categories*>reserve(self.memory, sizeof(Categories), True)
             memset(s.categories.keys, 0xFF, (MAX_CATEGORIES + 1) * sizeof(int32_t))
         return 0
 

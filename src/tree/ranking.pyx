@@ -12,6 +12,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from fastml._native.pool cimport checkpoint, parallel_for
+from runtime.arrays cimport reserve
 from runtime.atomic cimport fetch_add
 from tree.columns cimport Column, RankedData, SparseIndex, rank_t
 from tree.sorting cimport argsort, pack_values, unpack_order
@@ -214,19 +215,14 @@ cdef class Ranks:
     def __cinit__(self, Py_ssize_t n_rows, const uint8_t[::1] categorical):
         cdef Py_ssize_t j
         self.arrays = []
-        self.data.columns = <Column*>self.reserve(categorical.shape[0] * sizeof(Column))
+        self.data.columns = <Column*>reserve(self.arrays, categorical.shape[0] * sizeof(Column), False)
         self.data.n_rows, self.data.n_features = n_rows, categorical.shape[0]
         for j in range(self.data.n_features):
             self.data.columns[j].categorical = categorical[j]
 
-    cdef void* reserve(self, Py_ssize_t n_bytes) except NULL:
-        cdef double[::1] block = np.empty(n_bytes // 8 + 1)
-        self.arrays.append(block)
-        return &block[0]
-
     cdef double* reserve_store(self, Py_ssize_t n_values) except NULL:
         """Room for the worst case. Only what is used takes memory."""
-        return <double*>self.reserve(12 * n_values + 24 * self.data.n_features)
+        return <double*>reserve(self.arrays, 12 * n_values + 24 * self.data.n_features, False)
 
     @property
     def address(self):
@@ -245,9 +241,11 @@ cdef class Ranks:
         with nogil:
             parallel_for(rank_dense, &job, (d + group - 1) // group, n_threads)
         scratch = None
+        self.arrays.append(raw)
+        data.values, data.itemsize = <const char*>&raw[0], itemsize
         for j in range(d):
             data.row_width = max(data.row_width, data.columns[j].width)
-        data.by_row = <char*>self.reserve(data.n_rows * d * data.row_width)
+        data.by_row = <char*>reserve(self.arrays, data.n_rows * d * data.row_width, False)
         with nogil:
             parallel_for(transpose, data, (data.n_rows + TRANSPOSE_ROWS - 1) // TRANSPOSE_ROWS, n_threads)
 

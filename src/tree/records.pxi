@@ -76,12 +76,8 @@ cdef void write_record(Growth* g, Py_ssize_t at, Output* out) noexcept nogil:
 
 
 cdef void* new_array(dict arrays, str name, shape, dtype) except? NULL:
-    cdef Py_buffer view
     arrays[name] = np.empty(shape, dtype)
-    PyObject_GetBuffer(arrays[name], &view, PyBUF_SIMPLE)
-    cdef void* memory = view.buf
-    PyBuffer_Release(&view)
-    return memory
+    return address(arrays[name])
 
 
 cdef dict write_records(Growth* g, bint every_node, int32_t[::1] leaf_of_row):

@@ -21,7 +21,7 @@ from tree.state cimport MAX_BINS, MAX_LANES, Lane, Problem, Search
 cdef enum:
     PAIRS_ROWS = 24  # the most rows for all pairs
     BINS_PER_ROOT = 4  # n rows get up to 4 sqrt(n) bins, and over half as many: then few stay open by chance
-    COARSE_BINS = 512
+    COARSE_BINS = 1024
     FINE_ROWS = 16  # rows of the table of cuts between sorted rows
     CHUNK = 256  # rows whose cells are worked out together
     CUT_SHIFT = 30  # keys are below 2^30, so this makes two bins
@@ -114,6 +114,21 @@ cdef inline void add_to_cells(double* table, const uint32_t* cells, Py_ssize_t n
                     channel[cells[lane * CHUNK + i]] += amount
 
 
+cdef inline void add_weights_and_amounts(double* table, const uint32_t* cells, Py_ssize_t n, const double* weights,
+                                         const int32_t* channels, const double* amounts) noexcept nogil:
+    """add_to_cells twice over, for one target and a full set of lanes."""
+    cdef Py_ssize_t i, lane
+    cdef double weight, amount
+    cdef double* channel
+    cdef uint32_t cell
+    for i in range(n):
+        weight, amount, channel = weights[i], amounts[i], table + channels[i]
+        for lane in range(D_LANES):
+            cell = cells[lane * CHUNK + i]
+            table[cell] += weight
+            channel[cell] += amount
+
+
 cdef inline void count_into_bins(Search* s, const int32_t* offsets, const int* shifts,
                                  Py_ssize_t n_bins) noexcept nogil:
     """A key's bin is (key - offset) >> shift."""
@@ -129,10 +144,14 @@ cdef inline void count_into_bins(Search* s, const int32_t* offsets, const int* s
             keys, offset, shift = s.keys + lane * n + chunk * CHUNK, offsets[lane], shifts[lane]
             for i in range((size + 7) // 8 * 8):  # whole vectors: the keys are padded
                 cells[lane * CHUNK + i] = ((<uint32_t>keys[i] - offset) >> shift) * stride + lane
-        if not p.n_classes:
-            add_to_cells(s.table, cells, size, s.n_lanes, NULL, s.node.weights + at)
         if p.rules.min_leaf > 1:
             add_to_cells(s.table + stride - D_LANES, cells, size, s.n_lanes, NULL, NULL)
+        if not p.n_classes and p.n_outputs == 1 and s.n_lanes == D_LANES:
+            add_weights_and_amounts(s.table, cells, size, s.node.weights + at, s.node.channels + at,
+                                    s.node.amounts + at)
+            continue
+        if not p.n_classes:
+            add_to_cells(s.table, cells, size, s.n_lanes, NULL, s.node.weights + at)
         for output in range(p.n_outputs):
             i = output * s.node.span + at
             add_to_cells(s.table, cells, size, s.n_lanes, s.node.channels + i,

@@ -16,6 +16,8 @@ from tree.state cimport ABSOLUTE_ERROR, Lane, Problem, Search
 cdef enum:
     SUBSET_CATEGORIES = 6  # where no one order is sure to hold the best subset, so many are tried in full
     LOOKUP_ROWS = 24  # up to here, reading each row's level beats a binary search of the levels
+    VALUE_ROWS = 128  # up to here, reading X beats searching more levels than stay in cache
+    CACHED_LEVELS = 4096
     CHECKPOINT_WORK = 1 << 18  # rows times channels between two looks for Ctrl-C
 
 cdef struct SharedDraws:
@@ -100,6 +102,29 @@ cdef inline int32_t last_rank_within(const double* levels, const int32_t* keys, 
     return low
 
 
+cdef inline double threshold_between(double lowest, double highest, double fraction) noexcept nogil:
+    cdef double threshold = lowest * (1 - fraction) + highest * fraction
+    return threshold if lowest <= threshold < highest else lowest
+
+
+cdef inline void cut_by_values(Search* s, Lane* lane, const int32_t* keys, double fraction) noexcept nogil:
+    """A random cut from the rows of X, which a small node has in cache, unlike a long list of levels."""
+    cdef const RankedData* data = s.problem.data
+    cdef const int32_t* rows = s.node.rows
+    cdef double values[VALUE_ROWS]
+    cdef double lowest = INFINITY, highest = -INFINITY
+    cdef Py_ssize_t i, at, n = s.node.n, d = data.n_features
+    cdef int32_t cut = 0
+    for i in range(n):
+        at = rows[i] * d + lane.feature
+        values[i] = (<const float*>data.values)[at] if data.itemsize == 4 else (<const double*>data.values)[at]
+        lowest, highest = min(lowest, values[i]), max(highest, values[i])
+    lane.threshold = highest = threshold_between(lowest, highest, fraction)
+    for i in range(n):
+        cut = max(cut, keys[i] * (values[i] <= highest))
+    lane.cut = cut
+
+
 cdef inline void draw_cut(Search* s, Lane* lane, int32_t* keys) noexcept nogil:
     """A threshold uniform over the node's range and a side for the missing, or a set of categories."""
     cdef const Column* column = s.problem.data.columns + lane.feature
@@ -111,6 +136,10 @@ cdef inline void draw_cut(Search* s, Lane* lane, int32_t* keys) noexcept nogil:
         apply_variant(s, lane, keys)
         lane.cut = random_below(seed, lane.feature, lane.high)
         return
+    cdef double fraction = random_fraction(seed, lane.feature)
+    if s.node.n <= VALUE_ROWS and column.n_levels > CACHED_LEVELS and high < column.n_levels and s.problem.data.values:
+        cut_by_values(s, lane, keys, fraction)
+        return
     if high == column.n_levels:
         high = lane.low
         for i in range(s.node.n):
@@ -118,10 +147,7 @@ cdef inline void draw_cut(Search* s, Lane* lane, int32_t* keys) noexcept nogil:
         if high == lane.low:
             lane.cut, lane.threshold = high, column.levels[high]
             return
-    cdef double fraction = random_fraction(seed, lane.feature), lowest = column.levels[lane.low]
-    lane.threshold = lowest * (1 - fraction) + column.levels[high] * fraction
-    if not lowest <= lane.threshold < column.levels[high]:
-        lane.threshold = lowest
+    lane.threshold = threshold_between(column.levels[lane.low], column.levels[high], fraction)
     lane.cut = last_rank_within(column.levels, keys, s.node.n, lane.low, high, lane.threshold)
     if high != lane.high and random_bits(seed, lane.feature) & 1:
         lane.variant, lane.cut = MISSING_FIRST, lane.cut + 1

@@ -8,11 +8,11 @@ adds its trees in order, so neither threads nor batching change a sum.
 
 import numpy as np
 
-from cpython.buffer cimport PyBUF_SIMPLE, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 from libc.math cimport INFINITY, isnan
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 
 from fastml._native.pool cimport checkpoint, parallel_for
+from runtime.arrays cimport address
 
 
 cdef extern from * nogil:
@@ -276,7 +276,6 @@ cdef class Packed:
     def walk(self, values, tuple pattern, Py_ssize_t first_tree, Py_ssize_t last_tree, out, int n_threads):
         """Adds to a float64 `out`, or fills an intp one with leaves. `pattern` is that of a CSR."""
         cdef Job job
-        cdef Py_buffer source, target
         cdef const int64_t[::1] row_starts
         cdef const int32_t[::1] indices
         cdef uint8_t[::1] dense
@@ -295,13 +294,7 @@ cdef class Packed:
             dense = np.zeros(n_threads * job.block_rows * job.n_features * job.itemsize, np.uint8)
             job.row_starts, job.indices, job.dense = &row_starts[0], &indices[0], <char*>&dense[0]
         cdef bint sums = out.dtype.kind == "f"
-        PyObject_GetBuffer(values, &source, PyBUF_SIMPLE)
-        try:
-            PyObject_GetBuffer(out, &target, PyBUF_WRITABLE)
-            job.values, job.leaves = <const char*>source.buf, <Py_ssize_t*>target.buf
-            job.sums = <double*>target.buf if sums else NULL
-            PyBuffer_Release(&target)  # `out` keeps the memory alive
-            with nogil:
-                parallel_for(walk_block, &job, (job.n_rows + job.block_rows - 1) // job.block_rows, n_threads)
-        finally:
-            PyBuffer_Release(&source)
+        job.values, job.leaves = <const char*>address(values), <Py_ssize_t*>address(out)
+        job.sums = <double*>job.leaves if sums else NULL
+        with nogil:
+            parallel_for(walk_block, &job, (job.n_rows + job.block_rows - 1) // job.block_rows, n_threads)

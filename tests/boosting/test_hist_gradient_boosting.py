@@ -174,7 +174,7 @@ def test_categories_are_matched_by_value_and_unseen_ones_are_missing():
     model = Regressor(max_iter=8, learning_rate=1).fit(frame, [*effects.values()] * 40)
     query = pd.DataFrame({"wood": pd.Categorical(["fir", "yew", "oak"], categories=["yew", "oak", "fir"])})
     assert_allclose(pickle.loads(pickle.dumps(model)).predict(query), [0.5, 7, 3], atol=1e-9)
-    with pytest.raises(ValueError, match=r"'wood'.*cardinality <= 3"):
+    with pytest.raises(ValueError, match="categories, over max_bins"):
         Regressor(max_bins=3).fit(frame, np.arange(200))
 
 

@@ -71,6 +71,16 @@ def test_awkward_data(kind, n_columns, dtype, store):
     assert_labels_are_nearest(model, X, store)
 
 
+@pytest.mark.parametrize("kind", ["gaussian", "ties", "heavy tails", "far clusters", "outliers"])
+def test_many_centres_in_few_columns(kind):
+    X = awkward(kind, 2500, 3) + (kind == "ties") * 3 * awkward(kind, 2500, 3, seed=1)
+    start = X[np.sort(np.unique(X, axis=0, return_index=True)[1])[:130]]
+    model = KMeans(130, init=start, max_iter=4, tol=0).fit(X)
+    np.testing.assert_array_equal(model.predict(X), oracle.squares(X, model.cluster_centers_).argmin(axis=1))
+    np.testing.assert_array_equal(model.predict(X), model.labels_)
+    np.testing.assert_allclose(model.cluster_centers_, oracle.lloyd(X, start, 4), rtol=1e-13, atol=1e-13)
+
+
 def test_ties_go_to_the_lowest_centre():
     X = awkward("ties", 3000, 6)
     model = KMeans(20, random_state=0).fit(X)

@@ -71,7 +71,7 @@ def test_zero_weights_drop_rows_from_samples_and_scores():
 
 def test_out_of_bag_predictions_come_from_the_trees_that_missed_the_row():
     X, y, _ = noisy()
-    with pytest.warns(UserWarning, match="do not have OOB scores"):
+    with pytest.warns(UserWarning, match="drawn by every tree"):
         forest = RandomForestRegressor(4, oob_score=True, random_state=0).fit(X, y)
     seen = [np.isin(np.arange(len(y)), rows) for rows in forest.estimators_samples_]
     expected = np.ma.array([member.predict(X) for member in forest], mask=seen).mean(axis=0)

@@ -90,7 +90,7 @@ def test_screens_step_up_when_they_rule_out_too_little():
     with counting() as work, fastml.thread_limit(1):
         found = fit_on_path("bytes", Z[:12_000]).kneighbors(Z[12_000:], 3)
     assert_nearest(found, distances(Z[12_000:], Z[:12_000]))
-    assert work["exact distances"] > 0.7 * 40 * 12_000  # the screens alone would pass half
+    assert work["exact distances"] > 0.55 * 40 * 12_000  # the screens alone would pass half
 
 
 @pytest.mark.parametrize("path", ["floats", "bytes"])

@@ -47,10 +47,8 @@ def least_loss(X, y, w, criterion, min_leaf=1, min_weight=0.0, categorical=()):
 
 def goes_left(tree, node, x):
     """The published rule of one split, for values x of its feature."""
-    if np.isnan(tree.threshold[node]):
-        left = np.isin(x, tree.left_categories(node))
-    else:
-        left = x <= tree.threshold[node]
+    threshold = tree.threshold[node]
+    left = np.isin(x, tree.left_categories(node)) if np.isnan(threshold) else x <= threshold
     return np.where(np.isnan(x), bool(tree.missing_go_to_left[node]), left)
 
 

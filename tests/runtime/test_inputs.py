@@ -4,7 +4,7 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_array_equal
 
-from fastml._runtime.inputs import check_matrix, copy_rows, largest_magnitude, owned
+from fastml._runtime.inputs import check_matrix, copy_rows, largest_magnitude
 
 X = np.arange(12.0).reshape(4, 3)
 
@@ -45,20 +45,6 @@ def test_working_type(hold, dtype, usual, narrow):
 def test_large_copy():
     given = np.random.default_rng(0).random((3, 300_001), np.float32).T
     assert_array_equal(copy_rows(given, np.float64), given)
-
-
-@pytest.mark.parametrize(
-    "hold", [np.asarray, lambda a: a[:], lambda a: a.view(np.memmap), lambda a: pd.DataFrame(a, copy=False)]
-)
-def test_owned_data_is_out_of_the_callers_reach(hold):
-    given = hold(X)
-    assert not np.shares_memory(owned(check_matrix(given), given), X)
-
-
-def test_converted_data_is_not_copied_again():
-    given = X.astype(int)
-    checked = check_matrix(given)
-    assert owned(checked, given) is checked
 
 
 TIMES = np.array([["2020-01-01"], ["NaT"]], "datetime64[s]")

@@ -68,10 +68,10 @@ def test_forests_and_their_members_take_categories(kind):
 @pytest.mark.parametrize(
     ("X", "options", "message"),
     [
-        (np.eye(3), {"categorical_features": [3]}, "integer indices"),
-        (np.eye(3), {"categorical_features": [True]}, "boolean mask"),
-        (np.eye(3), {"categorical_features": ["a"]}, "without feature names"),
-        (np.eye(3), {"categorical_features": [0.5]}, "bool, int or str"),
+        (np.eye(3), {"categorical_features": [3]}, "column number that"),
+        (np.eye(3), {"categorical_features": [True]}, "A mask"),
+        (np.eye(3), {"categorical_features": ["a"]}, "no column names"),
+        (np.eye(3), {"categorical_features": [0.5]}, "not float64"),
         (np.eye(3), {"categorical_features": [0], "monotonic_cst": [1, 0, 0]}, "no order"),
         (sparse.csr_array(np.eye(3)), {"categorical_features": [0]}, "dense X"),
         (pd.DataFrame({"a": [1, 2]}), {"categorical_features": ["b"]}, "not a column"),

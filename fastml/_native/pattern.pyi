@@ -1,0 +1,3 @@
+from fastml._runtime.types import Array
+
+def is_canonical(indptr: Array, indices: Array, n_minor: int) -> bool: ...
