@@ -92,13 +92,17 @@ def distance_matrix(
     """The distances from each checked row of A to each of B, or with `decay`, exp(-decay * distance)."""
     out = new_matrix(A.shape[0], B.shape[0], dtype)
     A, B = (metric.embed(A),) * 2 if A is B else (metric.embed(A), metric.embed(B))
+    finish = (metric.root, metric.factor * (1 if decay is None else -decay), decay is not None)
     if isinstance(metric, Computed):
         _fill_computed(metric, A, B, out, n_threads)
+    elif issparse(A) and not issparse(B) and type(metric) is Metric and metric.kind == Kind.SQUARED:
+        B = B.astype(np.float64, copy=False)
+        matrix.fill_to_points(Rows(A), Rows(B), np.einsum("ij,ij->i", B, B), finish, Rows(out), n_threads)
     elif issparse(A) or issparse(B):
         _fill_sparse(metric, A, csr_array(B), out, decay, n_threads)
     else:
-        rows, columns = metric.rows(A), metric.rows(B)
-        finish = (metric.root, metric.factor * (1 if decay is None else -decay), decay is not None)
+        rows = metric.rows(A)
+        columns = rows if A is B else metric.rows(B)
         matrix.fill(
             rows, columns, metric.kind, metric.p, frame_of(columns).origin, finish, Rows(out), n_threads
         )

@@ -52,4 +52,4 @@ cdef class Assigner:
     cdef double[::1] travelled
     cdef double[::1] group_travelled
     cdef void travel(self, const double[::1] shifts) noexcept
-    cdef int load_centres(self, const double[:, ::1] centres) except -1
+    cdef int load_centres(self, const double[:, ::1] centres, int n_threads) except -1

@@ -11,3 +11,6 @@ def fill(
     out: Rows,
     n_threads: int,
 ) -> None: ...
+def fill_to_points(
+    A: Rows, B: Rows, squares: Array, finish: tuple[bool, float, bool], out: Rows, n_threads: int
+) -> None: ...

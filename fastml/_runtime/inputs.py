@@ -7,6 +7,7 @@ array skips scikit-learn's validation, which costs more than a one-row predictio
 
 import copy
 import math
+import sys
 from typing import Any, Literal
 
 import numpy as np
@@ -84,13 +85,15 @@ def check_matrix(
 
 
 def _converted(X: Data, name: str, estimator: Any, sparse: SparseFormat) -> Matrix:
-    """A float array, or a canonical sparse matrix."""
+    """A numeric array, or a canonical sparse matrix."""
     if issparse(X):
         if X.format == sparse and X.dtype in _FLOATS and is_ready(X):
             X = copy.copy(X)
             X.has_canonical_format = True
             return X
         check_structure(X, name)
+    elif _is_numeric_frame(X):
+        return X.to_numpy()
     elif np.ma.is_masked(X):
         X = X.astype(np.float64).filled(np.nan)
     elif _holds_times(X):
@@ -98,6 +101,14 @@ def _converted(X: Data, name: str, estimator: Any, sparse: SparseFormat) -> Matr
         X = np.where(ticks == _NOT_A_TIME, np.nan, ticks)
     X = check_array(X, sparse, dtype=_FLOATS, ensure_all_finite=False, estimator=estimator, input_name=name)
     return X if isinstance(X, np.ndarray) else canonical(X)
+
+
+def _is_numeric_frame(X: Data) -> bool:
+    """A pandas frame of plain NumPy numbers, whose values need no further look."""
+    pandas = sys.modules.get("pandas")
+    if pandas is None or type(X) is not pandas.DataFrame or X.empty:
+        return False
+    return all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in set(X.dtypes.to_numpy()))
 
 
 def _holds_times(X: Data) -> bool:
@@ -128,8 +139,15 @@ def fit_input(estimator: Any, X: Data, **options: Any) -> Matrix:
 def predict_input(estimator: Any, X: Data, **options: Any) -> Matrix:
     """check_matrix for a fitted estimator: the columns must be those that `fit` saw."""
     state = estimator.__dict__
+    names = state.get("feature_names_in_")
+    if (
+        names is not None
+        and list(getattr(X, "columns", ())) == list(names)
+        and len(names) == state["n_features_in_"]
+    ):
+        return check_matrix(X, estimator=estimator, **options)
     if (type(X) is np.ndarray or issparse(X)) and X.shape[1:] == (state.get("n_features_in_"),):
-        if "feature_names_in_" not in state:
+        if names is None:
             return check_matrix(X, estimator=estimator, **options)
     else:
         check_is_fitted(estimator)

@@ -79,9 +79,10 @@ def lloyd(
         if report:
             report(f"Iteration {iteration}, inertia {points.cost(centres, assigner.labels)}.")
         if iteration == 0 and tol:
-            threshold = tol * points.variance(totals.sums())
+            threshold = tol * points.variance(totals)
         bounds_hold = bool(totals.sizes.all()) or not _refill(points, centres, assigner.labels, totals)
-        shift = totals.recentre(centres, shifts, points.on_sphere)
+        totals.recentre(centres, shifts, None, points.n_threads)
+        shift = shifts @ shifts
         if bounds_hold and (not moved or shift <= threshold):
             stop = f"center shift {shift} within tolerance {threshold}" if moved else "strict convergence"
             break

@@ -5,7 +5,6 @@ given. Now and then, centres that have been given very few jump to rows of the b
 moving average of the batch inertia has not improved for some steps, or when the centres barely move.
 """
 
-import copy
 import math
 import warnings
 from typing import Any, ClassVar, Self
@@ -117,24 +116,20 @@ class MiniBatchKMeans(CentreModel):
             points = points.take(rng.randint(0, points.n, self._init_size))
         return self._first_centres(points, rng)
 
-    def _step(self, batch: Points, centres: Array, rng: np.random.RandomState) -> tuple[Array, float]:
-        """The centres after one batch, and the batch's cost before it."""
+    def _step(self, batch: Points, centres: Array, rng: np.random.RandomState) -> tuple[float, float]:
+        """Moves the centres and `_counts` in place. Returns the batch's cost before, and the squared shift."""
         self._rows_since_jump += self._batch_size
         jump = not self._counts.all() or self._rows_since_jump >= ROWS_PER_CLUSTER_BETWEEN_JUMPS * len(
             centres
         )
-        labels, sums = batch.sums(centres)
-        cost, given = batch.cost(centres, labels), sums[:, -1:]
-        self._counts = self._counts + given[:, 0]
-        moved = centres + (sums[:, :-1] - given * centres) / np.where(given > 0, self._counts[:, None], 1)
-        if batch.on_sphere:
-            lengths = np.linalg.norm(moved, axis=1, keepdims=True)
-            moved = np.divide(moved, lengths, out=centres.copy(), where=lengths > 0)
+        labels, totals = batch.totals(centres)
+        cost, shifts = batch.cost(centres, labels), np.empty(len(centres))
+        totals.recentre(centres, shifts, self._counts, batch.n_threads)
         if jump:
             self._rows_since_jump = 0
-            self._move_idle_centres(batch, moved, rng)
+            self._move_idle_centres(batch, centres, rng)
         self.n_steps_ += 1
-        return moved, cost
+        return cost, shifts @ shifts
 
     def _move_idle_centres(self, batch: Points, centres: Array, rng: np.random.RandomState) -> None:
         idle = self._counts < min(self.reassignment_ratio, 1) * self._counts.max()
@@ -149,18 +144,18 @@ class MiniBatchKMeans(CentreModel):
     def _train(self, points: Points, centres: Array, rng: np.random.RandomState) -> tuple[Array, float]:
         """The final centres, and the smoothed cost per row."""
         size, cumulative = self._batch_size, None if points.weights is None else np.cumsum(points.weights)
-        threshold = self.tol and self.tol * points.variance(points.sums(centres[:1])[1])
+        threshold = self.tol and self.tol * points.variance(points.totals(centres[:1])[1])
         smoothing, smoothed, lowest, n_stale = min(1, 2 * size / (points.n + 1)), 0.0, math.inf, 0
         for step in range(self.max_iter * points.n // size):
             batch = points.take(draw_rows(cumulative, points.n, rng.random_sample(size)), weighted=False)
-            before, (centres, cost) = centres, self._step(batch, centres, rng)
+            cost, shift = self._step(batch, centres, rng)
             smoothed += (cost / size - smoothed) * (smoothing if step > 1 else 1)
             if self.verbose:
                 print(f"Minibatch step {step + 1}: mean batch inertia {cost / size}, smoothed {smoothed}")
             if step == 0:  # its cost is that of the first centres
                 continue
             lowest, n_stale = (smoothed, 0) if smoothed < lowest else (lowest, n_stale + 1)
-            settled = threshold and np.square(centres - before).sum() <= threshold
+            settled = threshold and shift <= threshold
             if settled or (self.max_no_improvement is not None and n_stale >= self.max_no_improvement):
                 if self.verbose:
                     print(
@@ -194,10 +189,10 @@ class MiniBatchKMeans(CentreModel):
             if starts[1:]
             else starts[0]
         )
-        centres, mean_cost = self._train(points, best, rng)
+        centres, mean_cost = self._train(points, best.copy(), rng)
         self.n_iter_ = math.ceil(self.n_steps_ * self._batch_size / points.n)
         self.inertia_ = self._inertia(mean_cost * points.total_weight)
-        self._rng = copy.deepcopy(rng)
+        self._rng = rng
         self._publish(centres, X.dtype, all_points)
         return self
 
@@ -208,7 +203,7 @@ class MiniBatchKMeans(CentreModel):
             all_points = self._points(predict_input(self, X, sparse="csr"), sample_weight)
             batch, rng, dtype = (
                 _weighted_only(all_points),
-                copy.deepcopy(self._rng),
+                self._rng,
                 self.cluster_centers_.dtype,
             )
             # Steps too small for float32 add up in the unrounded centres, unless the user has set others.
@@ -223,6 +218,9 @@ class MiniBatchKMeans(CentreModel):
             raise ValueError(
                 f"cluster_centers_ has {len(centres)} rows, but {len(self._counts)} were fitted."
             )
-        self._publish(self._step(batch, centres, rng)[0] if batch.n else centres, dtype, all_points)
+        centres, self._counts = centres.copy(), self._counts.copy()
+        if batch.n:
+            self._step(batch, centres, rng)
+        self._publish(centres, dtype, all_points)
         self._rng = rng
         return self

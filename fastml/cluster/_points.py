@@ -97,15 +97,15 @@ class Points:
         """The weighted sum of squared distances to the labelled centres, or to the first."""
         return centroids.cost(self.rows, self.weights, centres, labels, self.n_threads, distances)
 
-    def sums(self, centres: Array) -> tuple[Array, Array]:
-        """Each row's nearest centre, and per centre the weighted sums of its rows and then their weight."""
+    def totals(self, centres: Array) -> tuple[Array, centroids.Centroids]:
+        """Each row's nearest centre, and the sums of each centre's rows."""
         assigner = self.assigner(len(centres), n_groups=1)
         totals = centroids.Centroids(self.rows, self.weights, len(centres))
         self.assign(assigner, centres)
         totals.follow(assigner, self.n_threads)
-        return assigner.labels, totals.sums()
+        return assigner.labels, totals
 
-    def variance(self, sums: Array) -> float:
-        """The mean variance of the columns, given `sums` for any clustering of the rows."""
-        total = sums.sum(axis=0)
+    def variance(self, totals: centroids.Centroids) -> float:
+        """The mean variance of the columns, given the totals of any clustering of the rows."""
+        total = totals.sums().sum(axis=0)
         return self.cost((total[:-1] / total[-1])[None], None) / (total[-1] * self.d)

@@ -71,12 +71,16 @@ class NeighborsBase(MultiOutputMixin, Estimator):
             return _NORM_NAMES[p], parameters
         return "minkowski", parameters | {"p": p, "w": w}
 
-    def _fit_index(self, rows: Matrix, weights: Array | None = None) -> None:
+    def _fit_index(self, rows: Matrix, X: Data, weights: Array | None = None) -> None:
+        """`rows` is the checked form of X, and needs no further copy if checking has made one."""
+        converted = type(X) is np.ndarray and not np.may_share_memory(rows, X)
         self.effective_metric_, self.effective_metric_params_ = self._effective_metric()
         metric = resolve(self.effective_metric_, self.effective_metric_params_, rows)
         kept = None if weights is None or weights.all() else np.flatnonzero(weights)
         k = getattr(self, "n_neighbors", None) or _TYPICAL_NEIGHBORS
-        self._index = Index(metric, rows, self.algorithm, k, thread_count(self.n_jobs), kept)
+        self._index = Index(
+            metric, rows, self.algorithm, k, thread_count(self.n_jobs), kept, copy=not converted
+        )
         self.n_samples_fit_ = rows.shape[0]
 
     def _queries(self, X: Data) -> Matrix:

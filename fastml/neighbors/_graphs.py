@@ -24,7 +24,7 @@ class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Neigh
     @fitting
     def fit(self, X: Data, y: Data = None) -> Self:
         """Index a copy of the rows X, which become the columns of the graph."""
-        self._fit_index(self._check_rows(X))
+        self._fit_index(self._check_rows(X), X)
         self._n_features_out = self.n_samples_fit_
         return self
 

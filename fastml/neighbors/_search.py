@@ -186,5 +186,5 @@ class NearestNeighbors(KNeighborsSearch, RadiusSearch):
     @fitting
     def fit(self, X: Data, y: Data = None) -> Self:
         """Index a copy of the rows X. With metric="precomputed", X holds the distances between them."""
-        self._fit_index(self._check_rows(X))
+        self._fit_index(self._check_rows(X), X)
         return self

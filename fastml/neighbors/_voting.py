@@ -69,7 +69,7 @@ class Voting(NeighborsBase, ABC):
         rows = self._check_rows(X)
         self._row_weights = check_weights(sample_weight, rows.shape[0])
         self._fit_targets(y, rows.shape[0])
-        self._fit_index(rows, self._row_weights)
+        self._fit_index(rows, X, self._row_weights)
         return self
 
     def _ballots(self, X: Data) -> tuple[Found, Array | None]:

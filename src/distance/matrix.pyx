@@ -5,22 +5,23 @@ float64 dot-product tile, at a third of the work; a pair whose square has cancel
 PRODUCT gives the dot products themselves, whose bits, unlike those of BLAS, do not depend on the batch.
 """
 
-from distance.exact cimport squared_between
+from distance.exact cimport measured_to_point, squared_between
 from distance.fold cimport (
     GROUP, GROUP_VECTORS, PRODUCT, SQUARED, Metric, fold_metric, mark_directionless, pack_group, store_group,
 )
 from distance.tile cimport D_PANEL, PRODUCTS, TILE_SIZE, round_up, strided_tile
 from fastml._native.pool cimport checkpoint, parallel_for
-from fastml._native.rows cimport Rows, RowSet, read_row
+from fastml._native.rows cimport Rows, RowSet, doubles_of, read_row
 from runtime.scratch cimport Scratch, release, take
 from simd.elementary cimport vd_exp
 from simd.vector cimport (
-    D_LANES, TILE_ROWS, TILE_VECTORS, lowest_bit, vd, vd_fma, vd_load, vd_lt, vd_splat, vd_sqrt, vd_store,
+    D_LANES, TILE_ROWS, TILE_VECTORS, lowest_bit, real, vd, vd_fma, vd_load, vd_lt, vd_splat, vd_sqrt, vd_store,
     vd_sum, vl_bits,
 )
 
 cdef enum:
     BLOCK = 240  # rows of each side per task: whole tiles, groups and panels
+    MIRRORED = 12  # columns from which copying across the diagonal beats computing twice
     WIDE = 12  # columns from which the tile pays
 
 cdef double TRUSTED_SHARE = 1e-3  # a square above this share of the norms has lost at most 3 digits
@@ -147,11 +148,21 @@ cdef int fill_by_dots(const Job* job, Patch patch, Scratch* scratch) except -1 n
     return 0
 
 
+cdef void mirror(real* out, Py_ssize_t n, Patch patch) noexcept nogil:
+    cdef Py_ssize_t i, j
+    for j in range(patch.b, patch.b + patch.n_b):
+        for i in range(patch.a, patch.a + patch.n_a):
+            out[j * n + i] = out[i * n + j]
+
+
 cdef int fill_patch(void* context, Py_ssize_t task, int worker) except -1 nogil:
     cdef Job* job = <Job*>context
     cdef Scratch scratch = Scratch(NULL)
     cdef Py_ssize_t n_down = (job.A.n + BLOCK - 1) // BLOCK, a = task % n_down * BLOCK, b = task // n_down * BLOCK
     cdef Patch patch = Patch(a, min(<Py_ssize_t>BLOCK, job.A.n - a), b, min(<Py_ssize_t>BLOCK, job.B.n - b))
+    cdef bint mirrored = job.A == job.B and job.A.d >= MIRRORED
+    if mirrored and a > b:
+        return 0
     try:
         if job.metric.kind == PRODUCT or (job.metric.kind == SQUARED and job.A.d >= WIDE):
             fill_by_dots(job, patch, &scratch)
@@ -159,7 +170,42 @@ cdef int fill_patch(void* context, Py_ssize_t task, int worker) except -1 nogil:
             fill_directly(job, patch, &scratch)
     finally:
         release(&scratch)
+    if mirrored and a < b:
+        if job.single:
+            mirror(<float*>job.out, job.A.n, patch)
+        else:
+            mirror(<double*>job.out, job.A.n, patch)
     return 0
+
+
+cdef struct SparseJob:
+    Job plain
+    const double* squares
+
+
+cdef int fill_sparse_rows(void* context, Py_ssize_t block, int worker) except -1 nogil:
+    cdef const SparseJob* sparse = <SparseJob*>context
+    cdef const Job* job = &sparse.plain
+    cdef Scratch scratch = Scratch(NULL)
+    cdef double* values = <double*>take(&scratch, job.B.n * sizeof(double))
+    cdef Py_ssize_t i, j
+    for i in range(block * GROUP, min((block + 1) * GROUP, job.A.n)):
+        for j in range(job.B.n):
+            values[j] = measured_to_point(job.A, i, doubles_of(job.B, j), sparse.squares[j])
+        write_row(job, i * job.B.n, values, job.B.n)
+    release(&scratch)
+    return 0
+
+
+def fill_to_points(Rows A, Rows B, const double[::1] squares, tuple finish, Rows out, int n_threads):
+    """`fill` for squared distances from sparse rows A to dense float64 rows B, whose squares are given."""
+    cdef SparseJob job
+    job.squares, job.plain = &squares[0], Job(
+        &A.view, &B.view, Metric(SQUARED, 2), NULL, Finish(finish[0], finish[1], finish[2]), <void*>out.view.values,
+        out.view.single,
+    )
+    with nogil:
+        parallel_for(fill_sparse_rows, &job, (A.view.n + GROUP - 1) // GROUP, n_threads)
 
 
 def fill(Rows A, Rows B, int kind, double p, const double[::1] origin, tuple finish, Rows out, int n_threads):

@@ -17,7 +17,7 @@ import numpy as np
 from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY
 from libc.stdint cimport uint16_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from distance.exact cimport prefetch_row, squared_to_point
 from distance.fold cimport GROUP
@@ -29,7 +29,7 @@ from kmeans.groups cimport TOGETHER, count_failing, revise_row
 from kmeans.panel cimport NARROW, assign_panel
 from kmeans.scoring cimport FAR, Block, framed_width, record_exact, rounded_up, score_slack, to_shorts
 from kmeans.vicinity cimport walk_row
-from runtime.arrays cimport reserve
+from runtime.arrays cimport address, reserve
 from runtime.atomic cimport fetch_add
 from runtime.scratch cimport Scratch, release, take
 from simd.vector cimport F_LANES, FAST_SHORT_DOT, TILE_ROWS
@@ -40,6 +40,7 @@ VICINITY = GROUP
 cdef enum:
     SHORT_CENTRES = 12  # fewer would not repay rounding each row to 16 bits
     SHORT_WIDEST = 1 << 14
+    COLUMN_BLOCK = 128
 
 
 cdef void rescan_sparse(Block* block, Py_ssize_t row, double* scores) noexcept nogil:
@@ -50,14 +51,15 @@ cdef void rescan_sparse(Block* block, Py_ssize_t row, double* scores) noexcept n
     cdef double value, square = 0, slack = (rows.d + 16) * DBL_EPSILON, ceiling = INFINITY
     cdef double best = INFINITY, second = INFINITY
     cdef Py_ssize_t at, c, k = centres.k, n_close = 0
+    cdef const double* column
     cdef int32_t label = 0
     for c in range(k):
         scores[c] = 0
     for at in range(rows.indptr[row], rows.indptr[row + 1]):
-        value = stored(rows, at) * scale_of(rows, row)
+        value, column = stored(rows, at) * scale_of(rows, row), centres.transposed + rows.indices[at] * k
         square += value * value
         for c in range(k):
-            scores[c] += value * centres.transposed[rows.indices[at] * k + c]
+            scores[c] += value * column[c]
     for c in range(k):
         ceiling = min(ceiling, (square + centres.squares[c]) * (1 + slack) - 2 * scores[c])
         scores[c] = (square + centres.squares[c]) * (1 - slack) - 2 * scores[c]
@@ -154,6 +156,15 @@ cdef int assign_block(void* context, Py_ssize_t index, int worker) except -1 nog
     return 0
 
 
+cdef int transpose_block(void* context, Py_ssize_t block, int worker) except -1 nogil:
+    cdef Centres centres = (<Assignment*>context).centres
+    cdef Py_ssize_t c, j, d = (<Assignment*>context).rows.d
+    for c in range(centres.k):
+        for j in range(block * COLUMN_BLOCK, min((block + 1) * COLUMN_BLOCK, d)):
+            centres.transposed[j * centres.k + c] = centres.exact[c * d + j]
+    return 0
+
+
 cdef class Assigner:
     """Labels rows, pass after pass.
 
@@ -192,24 +203,23 @@ cdef class Assigner:
             state.moves.offsets = <uint16_t*>reserve(self.arrays, n * 2, True)
             state.moves.previous = <int32_t*>reserve(self.arrays, n * 4, True)
 
-    cdef int load_centres(self, const double[:, ::1] centres) except -1:
+    cdef int load_centres(self, const double[:, ::1] centres, int n_threads) except -1:
         cdef Centres* own = &self.state.centres
-        cdef Py_ssize_t c, j, d = centres.shape[1]
+        cdef Py_ssize_t c, d = centres.shape[1]
         cdef float* framed
         own.exact = &centres[0, 0]
+        if own.transposed:
+            squares = np.einsum("ij,ij->i", centres.base, centres.base)
+            memcpy(own.squares, address(squares), own.k * sizeof(double))
+            with nogil:
+                return parallel_for(transpose_block, &self.state, (d + COLUMN_BLOCK - 1) // COLUMN_BLOCK, n_threads)
         for c in range(own.k):
-            if own.transposed:
-                own.squares[c] = 0
-                for j in range(d):
-                    own.transposed[j * own.k + c] = centres[c, j]
-                    own.squares[c] += centres[c, j] * centres[c, j]
-            else:
-                framed = own.framed + c * own.stride  # floats overrun into the next centre's room, then shrink
-                memset(framed + d, 0, (framed_width(d) - d) * sizeof(float))
-                own.squares[c] = shift_values(&centres[c, 0], 1.0, self.state.axes, d, framed)
-                own.half_squares[c] = <float>(own.squares[c] * (1 - own.slack) / 2)
-                if own.steps:
-                    own.steps[c] = to_shorts(framed, framed_width(d), own.squares[c])
+            framed = own.framed + c * own.stride  # floats overrun into the next centre's room, then shrink
+            memset(framed + d, 0, (framed_width(d) - d) * sizeof(float))
+            own.squares[c] = shift_values(&centres[c, 0], 1.0, self.state.axes, d, framed)
+            own.half_squares[c] = <float>(own.squares[c] * (1 - own.slack) / 2)
+            if own.steps:
+                own.steps[c] = to_shorts(framed, framed_width(d), own.squares[c])
         return 0
 
     cdef void travel(self, const double[::1] shifts) noexcept:
@@ -245,7 +255,7 @@ cdef class Assigner:
 
         Returns the numbers of distances screened and computed exactly.
         """
-        self.load_centres(centres)
+        self.load_centres(centres, n_threads)
         if shifts is None:
             self.state.bounds.valid = False
         else:

@@ -10,7 +10,7 @@ import numpy as np
 
 from libc.math cimport sqrt
 from libc.stdint cimport int32_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from distance.exact cimport measured_to_point, prefetch_row, squared_distance
 from fastml._native.assign cimport Assigner
@@ -23,6 +23,7 @@ from simd.vector cimport D_LANES, real, vd, vd_load, vd_load_real, vd_splat, vd_
 
 cdef enum:
     BLOCK = 1024
+    SHARED_WIDTH = 256  # columns from which centres are moved on all threads
 
 # A cluster's line: the sums of its d columns and of its weights, their errors, then its number of rows.
 cdef struct Totals:
@@ -117,6 +118,41 @@ cdef int follow_moves(void* context, Py_ssize_t task, int worker) except -1 nogi
     return 0
 
 
+cdef struct CentreJob:
+    Totals totals
+    double* centres
+    double* shifts
+    double* history
+
+
+cdef int recentre_one(void* context, Py_ssize_t c, int worker) except -1 nogil:
+    cdef const CentreJob* job = <CentreJob*>context
+    cdef Py_ssize_t j, d = job.totals.rows.d
+    cdef double* sums = job.totals.lines + c * job.totals.stride
+    cdef double* errors = sums + d + 1
+    cdef double* centre = job.centres + c * d
+    cdef double square = 0, past = job.history[c] if job.history else 0, weight = past + (sums[d] + errors[d])
+    cdef Scratch scratch = Scratch(NULL)
+    job.shifts[c] = 0
+    if errors[d + 1] == 0:
+        memset(sums, 0, job.totals.stride * sizeof(double))
+        return 0
+    cdef double* mean = <double*>take(&scratch, d * sizeof(double))
+    for j in range(d):
+        mean[j] = (past * centre[j] + (sums[j] + errors[j])) / weight
+    if job.totals.rows.scale:
+        for j in range(d):
+            square += mean[j] * mean[j]
+        for j in range(d):  # where the directions cancel, any centre is as good
+            mean[j] = mean[j] / sqrt(square) if square else centre[j]
+    job.shifts[c] = sqrt(squared_distance(mean, 1.0, centre, 1.0, d))
+    memcpy(centre, mean, d * sizeof(double))
+    if job.history:
+        job.history[c] = weight
+    release(&scratch)
+    return 0
+
+
 cdef class Centroids:
     """The weighted sums of k clusters of rows. `sizes` counts each one's rows of positive weight."""
 
@@ -155,34 +191,16 @@ cdef class Centroids:
         width = self.totals.rows.d + 1
         return self.lines[:, :width] + self.lines[:, width:2 * width]
 
-    def recentre(self, double[:, ::1] centres, double[::1] shifts, bint on_sphere):
-        """Moves each centre that has rows to their mean. Returns the sum of the squared shifts."""
-        cdef Py_ssize_t c, j, d = centres.shape[1]
-        cdef double[::1] mean = np.empty(d)
-        cdef double divisor, square, total = 0
-        cdef double* sums
-        cdef double* errors
-        for c in range(self.totals.k):
-            sums = self.totals.lines + c * self.totals.stride
-            errors, shifts[c] = sums + d + 1, 0
-            if errors[d + 1] == 0:
-                memset(sums, 0, self.totals.stride * sizeof(double))
-                continue
-            divisor, square = sums[d] + errors[d], 0
-            for j in range(d):
-                mean[j] = (sums[j] + errors[j]) / divisor
-            if on_sphere:
-                for j in range(d):
-                    square += mean[j] * mean[j]
-                if square == 0:  # the directions cancel, so any centre is as good
-                    continue
-                for j in range(d):
-                    mean[j] /= sqrt(square)
-            square = squared_distance(&mean[0], 1.0, &centres[c, 0], 1.0, d)
-            shifts[c], total = sqrt(square), total + square
-            for j in range(d):
-                centres[c, j] = mean[j]
-        return total
+    def recentre(self, double[:, ::1] centres, double[::1] shifts, double[::1] history, int n_threads):
+        """Moves each centre that has rows to their mean, and sets how far it moved.
+
+        With `history`, a centre also counts as a row of that weight, which then grows by the rows' own.
+        """
+        cdef CentreJob job = CentreJob(self.totals, &centres[0, 0], &shifts[0], NULL)
+        if history is not None:
+            job.history = &history[0]
+        with nogil:
+            parallel_for(recentre_one, &job, self.totals.k, n_threads if self.totals.rows.d >= SHARED_WIDTH else 1)
 
 
 cdef struct CostJob:

@@ -1,6 +1,7 @@
 # The absolute error, which sums cannot rate. Rows enter a Fenwick tree over the ranks of their targets, and
 # one descent gives the weighted median of those so far with the weight and the sum below it.
 
+from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int32_t, uint32_t, uint64_t
 from libc.string cimport memset
 
@@ -20,11 +21,12 @@ cdef struct Cut:  # between sorted rows k and k + 1
 cdef inline Py_ssize_t descend(const double* sums, Py_ssize_t n, double wanted, double* below) noexcept nogil:
     """The first rank at which the weight reaches `wanted`. `below` gets both sums before it."""
     cdef Py_ssize_t at = 0, stride = 1 << (bit_length(n) - 1)
+    cdef Py_ssize_t following
     cdef double weight = 0, amount = 0
-    while stride:
-        if at + stride < n and weight + sums[2 * (at + stride)] < wanted:
-            at += stride
-            weight, amount = weight + sums[2 * at], amount + sums[2 * at + 1]
+    while stride:  # without a branch: a step that is not taken adds entry 0, which holds zeros
+        following = min(at + stride, n)
+        following &= -<Py_ssize_t>((following < n) & (weight + sums[2 * following] < wanted))
+        at, weight, amount = max(at, following), weight + sums[2 * following], amount + sums[2 * following + 1]
         stride >>= 1
     below[0], below[1] = weight, amount
     return at
@@ -74,8 +76,9 @@ cdef inline bint cut_is_allowed(const Search* s, const Lane* lane, const Cut* cu
 
 cdef inline void scan_medians(Search* s, const Lane* lane, const int32_t* keys) noexcept nogil:
     cdef Py_ssize_t k, output, n = s.node.n
+    cdef double score, imbalance, least_imbalance = INFINITY
     cdef Cut* cuts = <Cut*>(s.medians + 2 * (n + 1))
-    cdef int32_t key
+    cdef int32_t key, even_key = 0
     for k in range(n):
         key = keys[k] > lane.cut if s.problem.rules.random_cuts else keys[k]
         s.items[k], cuts[k].loss = <uint64_t>key << 32 | k, 0
@@ -87,4 +90,12 @@ cdef inline void scan_medians(Search* s, const Lane* lane, const int32_t* keys) 
         key = s.items[k] >> 32
         if key != <int32_t>(s.items[k + 1] >> 32) and cut_is_allowed(s, lane, cuts + k, k + 1):
             key = lane.cut if s.problem.rules.random_cuts else key
-            offer(&s.best, s.node.loss - cuts[k].loss + s.node.rounder, lane, key)
+            score = s.node.loss - cuts[k].loss + s.node.rounder
+            imbalance = fabs(2 * cuts[k].left_weight / s.node.totals[0] - 1)
+            if score > s.node.rounder:
+                offer(&s.best, score, lane, key)
+            elif imbalance < least_imbalance - 1e-12:
+                even_key, least_imbalance = key, imbalance
+    # With tied targets, often no cut gains anything. The lowest would then peel off one row per level.
+    if least_imbalance < INFINITY:
+        offer(&s.best, s.node.rounder, lane, even_key)

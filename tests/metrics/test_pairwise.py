@@ -85,3 +85,9 @@ def test_scores_and_splitters_come_with_the_changed_import():
         for name in metrics.__all__
         if "distances" in name
     )
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+def test_the_mirrored_half_equals_the_computed_one(metric):
+    X = awkward("gaussian", 500, 13)
+    np.testing.assert_array_equal(*(metrics.pairwise_distances(X, Y, metric) for Y in (None, X.copy())))

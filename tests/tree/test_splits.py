@@ -128,3 +128,8 @@ def test_threads_do_not_change_the_tree(criterion, n_classes, options):
             trees.append(model_for(criterion, categorical_features=[1], **options).fit(X, y).tree_.records)
     for other in trees[1:]:
         np.testing.assert_equal(tuple(other), tuple(trees[0]))
+
+
+def test_absolute_error_without_any_gain_splits_evenly():
+    X, y = np.arange(4096.0)[:, None], np.arange(4096) % 8 == 3
+    assert DecisionTreeRegressor(criterion="absolute_error").fit(X, y).get_depth() < 20
