@@ -9,6 +9,9 @@ from fastml._runtime.inputs import largest_magnitude
 from fastml._runtime.types import Array
 
 SAMPLE_SIZE = 64
+DIRECTION_SAMPLE = 128
+POWER_STEPS = 4
+LEAST_SHARE = 0.15  # of the variance; with less, heights rule out few rows
 
 
 def spread_positions(n_rows: int, size: int) -> Array:
@@ -32,6 +35,19 @@ def frame_of(rows: Rows) -> Frame:
     origin = middle.sum(axis=0) / len(middle)
     offsets = np.sort(np.abs(sample - origin).max(axis=1))
     return Frame(origin, _power_of_two_inverse(offsets[len(offsets) // 2] or offsets[-1]))
+
+
+def main_direction(rows: Rows, frame: Frame) -> Array | None:
+    """A unit vector along which the rows have much of their spread, or None if there is none."""
+    sample = rows.read(spread_positions(len(rows), DIRECTION_SAMPLE)) - frame.origin
+    sizes = np.abs(sample).max(axis=1, keepdims=True)
+    sample /= np.maximum(sizes, max(np.sort(sizes, axis=0)[len(sizes) * 3 // 4, 0], 1e-300))  # tames outliers
+    direction = sample[np.einsum("ij,ij->i", sample, sample).argmax()]
+    for _ in range(POWER_STEPS):  # without BLAS, whose threads would then spin beside ours
+        direction = np.einsum("ij,i->j", sample, np.einsum("ij,j->i", sample, direction))
+        direction /= math.sqrt(np.square(direction).sum()) or 1
+    spread = np.square(np.einsum("ij,j->i", sample, direction)).sum()
+    return direction if spread > LEAST_SHARE * np.einsum("ij,ij->", sample, sample) else None
 
 
 def safe_multiplier(*matrices: Array) -> float:

@@ -32,7 +32,7 @@ def _rows_measured(tree: KDTree, X: Array, k: int) -> float:
 
 def _scan_cycles(metric: Metric, n: int, d: int, k: int) -> float:
     """Per query. A scan also pays for the k ln(n / k) rows that are among the best for a while."""
-    return n * (d + 4) / (15 if metric.kind == Kind.SQUARED else 4) + 130 * k * math.log1p(n / k)
+    return n * (d + 4) / (15 if metric.kind == Kind.SQUARED else 4) + 170 * k * math.log1p(n / k)
 
 
 def _tree_if_cheaper(metric: Metric, X: Array, k: int, n_threads: int) -> KDTree | None:

@@ -3,26 +3,26 @@
 import math
 from abc import ABC, abstractmethod
 
-from fastml._distance.frame import frame_of
+from fastml._distance.frame import frame_of, main_direction
 from fastml._distance.matrices import PAIRS_PER_CALL, computed_block, computed_threads, slices
 from fastml._distance.metrics import Computed, Kind, Metric
 from fastml._native import codes, pool, scan
 from fastml._native.collect import Neighbors
-from fastml._native.rows import Frame, Rows
+from fastml._native.rows import Rows
 from fastml._native.sparse_scan import SparseScanner
 from fastml._runtime.counters import count
-from fastml._runtime.types import Matrix
+from fastml._runtime.types import Array, Matrix
 
 CODED_FROM = 24  # columns from which the byte screen beats the float one
+ORDERED_FROM = 4096  # rows from which it pays to look for a direction to sort them along
 QUERY_BLOCK = 256
 QUERY_BLOCK_VALUES = 1 << 20
 PART_VALUES = 1 << 19  # the least work that is worth a thread
 
 
-def coded_rows(rows: Rows, frame: Frame, n_threads: int) -> codes.CodedRows | None:
-    """The rows in 8 bits, if that screen would pay."""
-    pays = codes.WORTHWHILE and not rows.sparse and CODED_FROM <= rows.width <= codes.MAX_FEATURES
-    return codes.CodedRows(rows, frame, n_threads) if pays else None
+def codes_pay(rows: Rows) -> bool:
+    """Whether the byte screen would repay coding these rows."""
+    return codes.WORTHWHILE and not rows.sparse and CODED_FROM <= rows.width <= codes.MAX_FEATURES
 
 
 class Searcher(ABC):
@@ -45,7 +45,21 @@ class DenseScan(Searcher):
     def __init__(self, metric: Metric, X: Matrix, n_threads: int) -> None:
         self.metric, self.rows = metric, metric.rows(X)
         self.frame = frame_of(self.rows)
-        self.coded = coded_rows(self.rows, self.frame, n_threads) if metric.kind == Kind.SQUARED else None
+        self.coded: codes.CodedRows | None = None
+        self.direction: Array | None = None
+        if metric.kind == Kind.SQUARED and codes_pay(self.rows):
+            if len(self.rows) >= ORDERED_FROM and self.rows.scale is None:
+                self.direction = main_direction(self.rows, self.frame)
+            order, heights = self._by_height(self.rows, n_threads)
+            ascending = None if heights is None else heights[0, order]
+            self.coded = codes.CodedRows(self.rows, self.frame, n_threads, order, ascending)
+
+    def _by_height(self, rows: Rows, n_threads: int) -> tuple[Array | None, Array | None]:
+        """The order of rows along the main direction, and their heights and margins."""
+        if self.direction is None:
+            return None, None
+        heights = codes.heights(rows, self.frame, self.direction, n_threads)
+        return heights[0].argsort(), heights
 
     def matrix(self) -> Matrix:
         return self.rows.matrix
@@ -60,17 +74,18 @@ class DenseScan(Searcher):
         largest = max(scan.QUERY_STEP, min(QUERY_BLOCK, QUERY_BLOCK_VALUES // width))
         n_blocks = math.ceil(n_queries / (largest * sharing)) * sharing
         block_size = math.ceil(n_queries / (n_blocks * scan.QUERY_STEP)) * scan.QUERY_STEP
-        metric = self.metric
+        metric, rows = self.metric, self.metric.rows(queries)
         n_exact = scan.search(
             self.rows,
             self.frame,
             self.coded,
-            metric.rows(queries),
+            rows,
             metric.kind,
             metric.p,
             found,
             block_size,
             n_threads,
+            *self._by_height(rows, n_threads),
         )
         count("exact distances", n_exact)
 

@@ -4,11 +4,14 @@ from libc.stdint cimport uint8_t
 
 from distance.screen cimport Coding
 
-# Both arrays run on for a whole tile past the last row.
+# Codes and codings run on for a whole tile past the last row. With `order`, they are in that order of the
+# rows, which is that of their heights along one direction.
 cdef struct CodeSet:
     uint8_t* codes
     Coding* codings
     Py_ssize_t stride
+    const Py_ssize_t* order
+    const double* heights
 
 
 cdef class CodedRows:

@@ -1,6 +1,7 @@
 from fastml._native.codes import CodedRows
 from fastml._native.collect import Neighbors
 from fastml._native.rows import Frame, Rows
+from fastml._runtime.types import Array
 
 QUERY_STEP: int
 
@@ -14,4 +15,6 @@ def search(
     found: Neighbors,
     block_size: int,
     n_threads: int,
+    sequence: Array | None,
+    heights: Array | None,
 ) -> int: ...

@@ -129,7 +129,7 @@ class MiniBatchKMeans(CentreModel):
             self._rows_since_jump = 0
             self._move_idle_centres(batch, centres, rng)
         self.n_steps_ += 1
-        return cost, shifts @ shifts
+        return cost, float(shifts @ shifts)
 
     def _move_idle_centres(self, batch: Points, centres: Array, rng: np.random.RandomState) -> None:
         idle = self._counts < min(self.reassignment_ratio, 1) * self._counts.max()

@@ -7,7 +7,8 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from fastml._distance.frame import safe_multiplier
-from fastml._distance.searchers import coded_rows
+from fastml._distance.searchers import codes_pay
+from fastml._native.codes import CodedRows
 from fastml._native.rows import Rows
 from fastml._native.seeding import MAX_TRIALS, Seeder
 from fastml._runtime.inputs import check_matrix
@@ -38,22 +39,28 @@ def plus_plus(points: Points, k: int, rng: np.random.RandomState, n_trials: int 
     """The positions of k distinct rows. The random numbers are used as scikit-learn uses them."""
     rows, n_trials = points.rows, n_trials or 2 + int(math.log(k))
     side_by_side = points.d < SIDE_BY_SIDE_BELOW and not (rows.sparse or points.on_sphere)
-    coded = None if side_by_side or k < 4 else coded_rows(rows, points.frame, points.n_threads)
+    coded = (
+        CodedRows(rows, points.frame, points.n_threads)
+        if k > 3 and not side_by_side and codes_pay(rows)
+        else None
+    )
     frame = None if coded is None else points.frame
     seeder = Seeder(rows, points.weights, side_by_side, coded, frame, points.n_threads)
     cumulative = None if points.weights is None else np.cumsum(points.weights)
     seeds = draw_rows(cumulative, points.n, rng.random_sample(1)).tolist()
     seeder.add(seeds[0])
     while len(seeds) < k and (trials := seeder.draw(rng.random_sample(n_trials))) is not None:
-        gains = np.concatenate(
-            [seeder.attempt(trials[at : at + MAX_TRIALS]) for at in range(0, n_trials, MAX_TRIALS)]
-        )
-        best = int(gains.argmax())
+        gains = [
+            gain
+            for at in range(0, n_trials, MAX_TRIALS)
+            for gain in seeder.attempt(trials[at : at + MAX_TRIALS])
+        ]
+        best = gains.index(max(gains))
         seeds.append(trials[best])
-        if n_trials <= MAX_TRIALS:
-            seeder.keep(best)
-        else:
+        if n_trials > MAX_TRIALS:
             seeder.add(trials[best])
+        elif len(seeds) < k:
+            seeder.keep(best)
     if len(seeds) < k:  # every row coincides with a seed
         usable = np.arange(points.n) if points.weights is None else np.flatnonzero(points.weights)
         seeds += np.setdiff1d(usable[:k], seeds)[: k - len(seeds)].tolist()

@@ -212,11 +212,14 @@ cdef inline void fold_metric(
             out[v] = vd_select(vd_eq(out[v] + divisor[v], vd_splat(0)), undefined, out[v] / divisor[v])
 
 
-cdef inline Py_ssize_t pack_group(const RowSet* rows, Py_ssize_t first, double* panel) noexcept nogil:
+cdef inline Py_ssize_t pack_group(
+    const RowSet* rows, const Py_ssize_t* order, Py_ssize_t first, double* panel
+) noexcept nogil:
     """Lays up to GROUP rows side by side, repeating the last to fill the panel. Returns how many."""
-    cdef Py_ssize_t lane
+    cdef Py_ssize_t lane, at
     for lane in range(GROUP):
-        read_row(rows, min(first + lane, rows.n - 1), panel + lane, GROUP)
+        at = min(first + lane, rows.n - 1)
+        read_row(rows, order[at] if order else at, panel + lane, GROUP)
     return min(<Py_ssize_t>GROUP, rows.n - first)
 
 

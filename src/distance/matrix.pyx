@@ -70,7 +70,7 @@ cdef int fill_directly(const Job* job, Patch patch, Scratch* scratch) except -1 
     cdef double values[BLOCK]
     cdef vd vectors[GROUP_VECTORS]
     for group in range(n_groups):
-        pack_group(job.B, patch.b + group * GROUP, panels + group * GROUP * d)
+        pack_group(job.B, NULL, patch.b + group * GROUP, panels + group * GROUP * d)
     for i in range(patch.a, patch.a + patch.n_a):
         read_row(job.A, i, row, 1)
         for group in range(n_groups):

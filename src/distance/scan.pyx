@@ -4,6 +4,9 @@ A block of queries meets the rows a chunk at a time. For Euclidean distances, a 
 out most pairs in a register tile, and exact.pxd decides the rest. A block starts on the cheapest screen
 and steps up, from bytes to floats to direct differences, once the pairs that a screen let through in vain
 have cost more than the step would have. Other metrics go straight to direct differences (fold.pxd).
+
+Where the rows spread far along one direction, rows and queries are taken in the order of their heights
+along it. A block then works outwards from its own height, and skips the chunks that are out of reach.
 """
 
 from libc.math cimport INFINITY, sqrt
@@ -24,6 +27,7 @@ from fastml._native.codes cimport CodedRows, CodeSet
 from fastml._native.collect cimport Collector, Neighbors, Sink, close_collector, offer, open_collector
 from fastml._native.pool cimport checkpoint, parallel_for
 from fastml._native.rows cimport Axes, Frame, Rows, RowSet, read_row
+from runtime.arrays cimport address
 from runtime.atomic cimport fetch_add
 from runtime.scratch cimport Scratch, release, take
 from simd.vector cimport (
@@ -36,6 +40,7 @@ QUERY_STEP = F_PANEL
 cdef enum:
     CHUNK_BYTES = 96 << 10  # a chunk of rows stays in the second-level cache while the panels pass
     PRECHECK_WIDTH = 96  # columns from which a float32 look saves most float64 ones
+    PAIR_CHUNK = 1024
     FEW_QUERIES = 3  # up to here, a panel would be so empty that pairs are taken one by one
 
 cdef enum Screen:
@@ -50,7 +55,14 @@ cdef struct Job:
     Sink* sink
     Py_ssize_t block_size
     Py_ssize_t n_parts
+    const Py_ssize_t* order  # of the rows, or NULL
+    const Py_ssize_t* sequence  # of the queries, likewise
+    const double* heights  # of the queries, then their margins
     Py_ssize_t n_exact
+
+# A walk through the rows from `begin` to `end`: those from `below` to `above` are done, `start` to `stop` last.
+cdef struct Sweep:
+    Py_ssize_t begin, end, below, above, start, stop
 
 # One block of queries. Arrays of one value per query are padded to whole panels.
 cdef struct Block:
@@ -71,6 +83,30 @@ cdef struct Block:
     Py_ssize_t n_vain
 
 
+cdef inline Py_ssize_t query_at(const Block* block, Py_ssize_t q) noexcept nogil:
+    return block.job.sequence[block.first + q] if block.job.sequence else block.first + q
+
+
+cdef inline Py_ssize_t row_at(const Job* job, Py_ssize_t position) noexcept nogil:
+    return job.order[position] if job.order else position
+
+
+cdef bint out_of_reach(
+    const Block* block, Py_ssize_t q, Py_ssize_t count, Py_ssize_t start, Py_ssize_t stop
+) noexcept nogil:
+    """Whether heights alone rule out a chunk of rows for `count` queries."""
+    cdef const Job* job = block.job
+    cdef Py_ssize_t query
+    cdef double gap
+    for q in range(q, min(q + count, block.size) if job.order else q):
+        query = query_at(block, q)
+        gap = max(job.coded.heights[start] - job.heights[query], job.heights[query] - job.coded.heights[stop - 1])
+        gap -= job.heights[job.queries.n + query]
+        if not (gap > 0 and gap * gap * (1 - 1e-8) > block.collectors[q].limit + 1e-300):
+            return False
+    return job.order != NULL
+
+
 cdef inline void update_limit(Block* block, Py_ssize_t q) noexcept nogil:
     cdef double unit = block.job.axes.unit, square = block.collectors[q].limit * unit * unit, slack
     if block.screen == BYTES:
@@ -81,14 +117,15 @@ cdef inline void update_limit(Block* block, Py_ssize_t q) noexcept nogil:
         block.limits[q] = <float>(((1 + slack) * square - (1 - slack) * block.squares[q] + TINY) / 2)
 
 
-cdef inline int confirm(Block* block, Py_ssize_t q, Py_ssize_t row) except -1 nogil:
+cdef inline int confirm(Block* block, Py_ssize_t q, Py_ssize_t position) except -1 nogil:
     cdef const Job* job = block.job
+    cdef Py_ssize_t row = row_at(job, position)
     if block.screen == BYTES and job.rows.single and job.queries.single and job.rows.d >= PRECHECK_WIDTH:
-        if is_beyond(job.queries, block.first + q, job.rows, row, block.collectors[q].limit):
+        if is_beyond(job.queries, query_at(block, q), job.rows, row, block.collectors[q].limit):
             block.n_vain += 1
             return 0
     block.n_exact += 1
-    if offer(&block.collectors[q], squared_between(job.queries, block.first + q, job.rows, row), row):
+    if offer(&block.collectors[q], squared_between(job.queries, query_at(block, q), job.rows, row), row):
         update_limit(block, q)
     else:
         block.n_vain += 1
@@ -150,7 +187,7 @@ cdef int prepare(Block* block, Screen screen) except -1 nogil:
     if screen == DIRECT:
         block.panels = zeros(block, 2 * d)
         for q in range(block.size):
-            read_row(job.queries, block.first + q, <double*>block.panels + q * d, 1)
+            read_row(job.queries, query_at(block, q), <double*>block.panels + q * d, 1)
         return 0
     block.panels, block.limits = zeros(block, n_words), <float*>zeros(block, 1)
     block.squares, block.coded = <double*>zeros(block, 2), <CodedQuery*>zeros(block, sizeof(CodedQuery) // 4)
@@ -158,11 +195,11 @@ cdef int prepare(Block* block, Screen screen) except -1 nogil:
     block.excesses = <int32_t*>zeros(block, 1)
     for q in range(block.size):
         if screen == BYTES:
-            block.coded[q] = encode(job.queries, block.first + q, job.axes, work, 0, codes)
+            block.coded[q] = encode(job.queries, query_at(block, q), job.axes, work, 0, codes)
             block.minus_steps[q], block.excesses[q] = -block.coded[q].coding.step, block.coded[q].excess
             place_in_panel(block, q, codes, n_words)
         else:
-            block.squares[q] = to_frame(job.queries, block.first + q, job.axes, work)
+            block.squares[q] = to_frame(job.queries, query_at(block, q), job.axes, work)
             place_in_panel(block, q, work, n_words)
         update_limit(block, q)
     for q in range(block.size, round_up(block.size, F_PANEL)):
@@ -178,7 +215,7 @@ cdef int screen_bytes(Block* block, Py_ssize_t start, Py_ssize_t stop) except -1
     cdef vf bound
     cdef Py_ssize_t panel = 0, row, r, v, at, n_words = coded.stride // 4
     while panel < block.size:
-        row = start
+        row = stop if out_of_reach(block, panel, F_PANEL, start, stop) else start
         while row < stop:
             byte_tile(
                 <int32_t*>coded.codes + row * n_words, n_words, <int32_t*>block.panels + panel * n_words, n_words,
@@ -205,7 +242,8 @@ cdef int screen_floats(Block* block, Py_ssize_t start, Py_ssize_t stop, float* c
     cdef double half = (1 - float_slack(d)) / 2
     cdef vf bounds[TILE_SIZE]
     for r in range(size):
-        half_squares[r] = <float>(half * to_frame(job.rows, min(start + r, stop - 1), job.axes, chunk + r * d))
+        row = row_at(job, min(start + r, stop - 1))
+        half_squares[r] = <float>(half * to_frame(job.rows, row, job.axes, chunk + r * d))
     while panel < block.size:
         row = 0
         while row < size:
@@ -228,14 +266,14 @@ cdef int measure_directly(Block* block, Py_ssize_t start, Py_ssize_t stop, doubl
     cdef unsigned lanes
     block.n_exact += (stop - start) * block.size
     while start < stop:
-        count = min(pack_group(job.rows, start, panel), stop - start)
+        count = min(pack_group(job.rows, job.order, start, panel), stop - start)
         for q in range(block.size):
             fold_metric(job.metric, <double*>block.panels + q * d, panel, d, vectors)
             store_group(vectors, values)
-            mark_directionless(job.queries, block.first + q, job.rows, start, count, values)
+            mark_directionless(job.queries, query_at(block, q), job.rows, start, count, values)
             lanes = lanes_within(values, block.collectors[q].limit, count)
             while lanes:
-                offer(&block.collectors[q], values[lowest_bit(lanes)], start + lowest_bit(lanes))
+                offer(&block.collectors[q], values[lowest_bit(lanes)], row_at(job, start + lowest_bit(lanes)))
                 lanes &= lanes - 1
         start += count
     return 0
@@ -248,25 +286,49 @@ cdef bint screen_is_losing(const Block* block, Py_ssize_t n_done, Py_ssize_t n_r
     return block.n_vain * recheck > saving * block.size * (n_done + n_rows / 4 + 4096)
 
 
+cdef Sweep start_sweep(const Block* block, Py_ssize_t q, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    """From the height of query q, or without heights from the first row."""
+    cdef const Job* job = block.job
+    cdef Py_ssize_t middle, low = start, high = stop if job.order else start
+    while low < high:
+        middle = (low + high) // 2
+        if job.coded.heights[middle] < job.heights[query_at(block, q)]:
+            low = middle + 1
+        else:
+            high = middle
+    return Sweep(start, stop, low, low, low, low)
+
+
+cdef inline bint next_chunk(Sweep* sweep, Py_ssize_t size) noexcept nogil:
+    """Extends the rows done, upwards and downwards by turns. Returns False once all are."""
+    if sweep.above < sweep.end and (sweep.below == sweep.begin or sweep.start == sweep.below):
+        sweep.start, sweep.stop = sweep.above, min(sweep.end, sweep.above + size)
+        sweep.above = sweep.stop
+    else:
+        sweep.start, sweep.stop = max(sweep.begin, sweep.below - size), sweep.below
+        sweep.below = sweep.start
+    return sweep.start < sweep.stop
+
+
 cdef int scan_tiles(Block* block, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
     cdef const Job* job = block.job
-    cdef Py_ssize_t d = job.rows.d, row = start, end
-    cdef Py_ssize_t chunk_rows = round_up(min(CHUNK_BYTES // (4 * d) + 1, 1024), 12)
+    cdef Py_ssize_t d = job.rows.d, chunk_rows = round_up(min(CHUNK_BYTES // (4 * d) + 1, 1024), 12)
     cdef void* work = take(&block.scratch, max(chunk_rows * (d + 1) * 4, GROUP * d * 8))
+    cdef Sweep sweep = start_sweep(block, block.size // 2, start, stop)
     if job.metric.kind != SQUARED or float_slack(d) > 0.01:
         prepare(block, DIRECT)
     else:
         prepare(block, BYTES if job.coded else FLOATS)
-    while row < stop:
-        end = min(stop, row + (chunk_rows if block.screen == FLOATS else 4 * chunk_rows))
+    while next_chunk(&sweep, chunk_rows if block.screen == FLOATS else 4 * chunk_rows):
+        if out_of_reach(block, 0, block.size, sweep.start, sweep.stop):
+            continue
         if block.screen == BYTES:
-            screen_bytes(block, row, end)
+            screen_bytes(block, sweep.start, sweep.stop)
         elif block.screen == FLOATS:
-            screen_floats(block, row, end, <float*>work)
+            screen_floats(block, sweep.start, sweep.stop, <float*>work)
         else:
-            measure_directly(block, row, end, <double*>work)
-        row = end
-        if block.screen != DIRECT and screen_is_losing(block, row - start, stop - start):
+            measure_directly(block, sweep.start, sweep.stop, <double*>work)
+        if block.screen != DIRECT and screen_is_losing(block, sweep.above - sweep.below, stop - start):
             prepare(block, <Screen>(block.screen + 1))
         checkpoint()
     return 0
@@ -276,23 +338,27 @@ cdef int scan_pairs(Block* block, Py_ssize_t q, Py_ssize_t start, Py_ssize_t sto
     """One query on its own, which reads the codes rather than the rows where there are any."""
     cdef const Job* job = block.job
     cdef Collector* collector = &block.collectors[q]
-    cdef Py_ssize_t row, width = padded_width(job.rows.d)
+    cdef Py_ssize_t at, row, width = padded_width(job.rows.d)
     cdef float* work = <float*>take(&block.scratch, 5 * width)
     cdef int8_t* codes = <int8_t*>(work + width)
-    cdef CodedQuery query = encode(job.queries, block.first + q, job.axes, work, 0, codes)
+    cdef CodedQuery query = encode(job.queries, query_at(block, q), job.axes, work, 0, codes)
     cdef float reach = byte_reach(&query.coding, sqrt(collector.limit) * job.axes.unit)
     cdef float dot, limit = byte_limit(&query.coding, reach)
     cdef const Coding* coding
-    for row in range(start, stop):
-        if job.coded:
-            coding = &job.coded.codings[row]
-            dot = coded_dot(&query, codes, coding, job.coded.codes + row * job.coded.stride, width)
-            if coding.half_square - dot - reach * coding.error > limit:
-                continue
-        block.n_exact += 1
-        if offer(collector, squared_between(job.queries, block.first + q, job.rows, row), row):
-            reach = byte_reach(&query.coding, sqrt(collector.limit) * job.axes.unit)
-            limit = byte_limit(&query.coding, reach)
+    cdef Sweep sweep = start_sweep(block, q, start, stop)
+    while next_chunk(&sweep, PAIR_CHUNK):
+        for at in range(sweep.start, sweep.start if out_of_reach(block, q, 1, sweep.start, sweep.stop) else sweep.stop):
+            if job.coded:
+                coding = &job.coded.codings[at]
+                dot = coded_dot(&query, codes, coding, job.coded.codes + at * job.coded.stride, width)
+                if coding.half_square - dot - reach * coding.error > limit:
+                    continue
+            row = row_at(job, at)
+            block.n_exact += 1
+            if offer(collector, squared_between(job.queries, query_at(block, q), job.rows, row), row):
+                reach = byte_reach(&query.coding, sqrt(collector.limit) * job.axes.unit)
+                limit = byte_limit(&query.coding, reach)
+        checkpoint()
     return 0
 
 
@@ -307,7 +373,7 @@ cdef int scan_block(void* context, Py_ssize_t task, int worker) except -1 nogil:
     try:
         block.collectors = <Collector*>take(&block.scratch, block.size * sizeof(Collector))
         for q in range(block.size):
-            open_collector(&block.collectors[q], job.sink, block.first + q, part)
+            open_collector(&block.collectors[q], job.sink, query_at(&block, q), part)
         if job.metric.kind == SQUARED and block.size <= FEW_QUERIES:
             for q in range(block.size):
                 scan_pairs(&block, q, start, stop)
@@ -323,14 +389,18 @@ cdef int scan_block(void* context, Py_ssize_t task, int worker) except -1 nogil:
 
 def search(
     Rows rows, Frame frame, CodedRows coded, Rows queries, int kind, double p, Neighbors found,
-    Py_ssize_t block_size, int n_threads,
+    Py_ssize_t block_size, int n_threads, sequence, heights,
 ):
-    """Searches dense rows for dense queries. Returns the number of exact distances computed."""
+    """Searches dense rows for dense queries. Returns the number of exact distances computed.
+
+    If the codes are in order of height, `heights` is codes.heights of the queries, and `sequence` sorts them.
+    """
     cdef Job job = Job(
-        &rows.view, &queries.view, NULL, frame.axes, Metric(kind, p), &found.sink, block_size, found.n_parts, 0
+        &rows.view, &queries.view, NULL, frame.axes, Metric(kind, p), &found.sink, block_size, found.n_parts,
+        NULL, <Py_ssize_t*>address(sequence), <double*>address(heights), 0,
     )
     if coded is not None:
-        job.coded = &coded.view
+        job.coded, job.order = &coded.view, coded.view.order
     with nogil:
         parallel_for(scan_block, &job, (job.queries.n + block_size - 1) // block_size * job.n_parts, n_threads)
     return job.n_exact

@@ -50,7 +50,7 @@ cdef struct Job:
     Axes axes
     Py_ssize_t n_trials
     const double* trials  # n_trials x d
-    const double* squares
+    double squares[MOST_TRIALS]  # of sparse trials
     CodedTrials* coded_trials
     int32_t* trial_panel
     uint16_t* taken  # per group and trial, a bit for each row that the trial would take over. Panels: any bit
@@ -224,7 +224,6 @@ cdef class Seeder:
     cdef int n_threads
     cdef Rows rows
     cdef list arrays
-    cdef object gains
     cdef object trials
     cdef float* work
 
@@ -237,9 +236,9 @@ cdef class Seeder:
         cdef Py_ssize_t n = rows.view.n, d = rows.view.d, padded = (n + GROUP - 1) // GROUP * GROUP
         self.rows, self.arrays, self.n_threads = rows, [coded, frame], n_threads
         self.n_blocks = (n + BLOCK - 1) // BLOCK
-        self.gains, closest = np.empty((self.n_blocks, MOST_TRIALS)), np.full(padded + GROUP, INFINITY)
+        gains, closest = np.empty((self.n_blocks, MOST_TRIALS)), np.full(padded + GROUP, INFINITY)
         closest[n:] = 0
-        job.rows, job.closest, job.gains = &rows.view, <double*>self.own(closest), <double*>self.own(self.gains)
+        job.rows, job.closest, job.gains = &rows.view, <double*>self.own(closest), <double*>self.own(gains)
         job.potentials = <double*>self.own(np.zeros(self.n_blocks))
         job.taken = <uint16_t*>self.own(np.empty(padded // GROUP * MOST_TRIALS, np.uint16))
         if weights is not None:
@@ -259,12 +258,14 @@ cdef class Seeder:
     cdef int load_trials(self, const Py_ssize_t[::1] positions) except -1:
         cdef Job* job = &self.job
         cdef const double[:, ::1] trials = self.rows.read(positions)
-        cdef const double[::1] squares = np.einsum("ij,ij->i", trials.base, trials.base)
         cdef int32_t* words = <int32_t*>(self.work + padded_width(job.rows.d))
         cdef CodedQuery coded
         cdef Py_ssize_t trial, j
-        self.trials = trials, squares
-        job.n_trials, job.trials, job.squares = trials.shape[0], &trials[0, 0], &squares[0]
+        self.trials, job.n_trials, job.trials = trials, trials.shape[0], &trials[0, 0]
+        for trial in range(job.n_trials if job.rows.indptr else 0):
+            job.squares[trial] = 0
+            for j in range(job.rows.indptr[positions[trial]], job.rows.indptr[positions[trial] + 1]):
+                job.squares[trial] += trials[trial, job.rows.indices[j]] ** 2
         for trial in range(job.n_trials if job.coded else 0):
             coded = encode(job.rows, positions[trial], job.axes, self.work, 0, <int8_t*>words)
             job.coded_trials.steps[trial], job.coded_trials.errors[trial] = coded.coding.step, coded.coding.error
@@ -304,10 +305,15 @@ cdef class Seeder:
 
     def attempt(self, positions):
         """How much each of up to MAX_TRIALS rows would lower the potential as the next seed."""
+        cdef double* gains = self.job.gains
+        cdef Py_ssize_t block, trial
         self.load_trials(positions)
         with nogil:
             parallel_for(try_block, &self.job, self.n_blocks, self.n_threads)
-        return self.gains[:, :self.job.n_trials].sum(axis=0)
+        for block in range(1, self.n_blocks):
+            for trial in range(self.job.n_trials):
+                gains[trial] += gains[block * MOST_TRIALS + trial]
+        return [gains[trial] for trial in range(self.job.n_trials)]
 
     def keep(self, Py_ssize_t trial):
         """Makes one trial of the last attempt a seed."""

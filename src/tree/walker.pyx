@@ -21,7 +21,7 @@ cdef extern from * nogil:
     bint greater "__builtin_isgreater"(double a, double b)
 
 cdef enum:
-    TILE = 4096  # walks in flight, and the most rows in a block
+    TILE = 4096  # walks in flight
     MIN_TILE = 512  # fewer rows than this take several trees at a time
     BLOCK_BYTES = 1 << 18  # of X, so that a block stays in cache from tree to tree
     MIN_BLOCK_ROWS = 64
@@ -194,16 +194,20 @@ cdef void scatter(const Job* job, Py_ssize_t first_row, Py_ssize_t n_rows, value
 
 cdef int walk_rows(const Job* job, Py_ssize_t first_row, value_t* X) except -1 nogil:
     cdef uint32_t places[TILE + GROUP]
-    cdef Py_ssize_t t, n_trees, tree = job.first_tree, n_rows = min(job.block_rows, job.n_rows - first_row)
+    cdef Py_ssize_t t, n_trees, done, count, tree = job.first_tree, n_rows = min(job.block_rows, job.n_rows - first_row)
     if job.row_starts != NULL:
         scatter(job, first_row, n_rows, X, False)
     while tree < job.last_tree:
         n_trees = min(max(1, MIN_TILE // n_rows), job.last_tree - tree)
-        walk_tile(job, X, n_rows, tree, n_trees, places)
-        for t in range(n_trees):
-            collect(job, first_row, n_rows, tree + t, places + t * n_rows)
+        done = 0
+        while done < n_rows:
+            count = min(<Py_ssize_t>TILE, n_rows - done)
+            walk_tile(job, X + done * job.n_features, count, tree, n_trees, places)
+            for t in range(n_trees):
+                collect(job, first_row + done, count, tree + t, places + t * count)
+            done += count
         tree += n_trees
-        if tree % 64 == 0:
+        if tree % 64 == 0 or n_rows > TILE:
             checkpoint()
     if job.row_starts != NULL:
         scatter(job, first_row, n_rows, X, True)
@@ -226,7 +230,7 @@ cdef class Packed:
 
     cdef Forest forest
     cdef tuple memory
-    cdef Py_ssize_t n_features
+    cdef Py_ssize_t n_features, tree_bytes
 
     def __init__(self, Py_ssize_t n_trees, Py_ssize_t n_nodes, Py_ssize_t n_entries, Py_ssize_t n_features,
                  const uint64_t[:, ::1] sets):
@@ -234,6 +238,7 @@ cdef class Packed:
         cdef int32_t[::1] narrow = np.empty(n_nodes + 3 * n_trees + 1, np.int32)
         cdef Step* steps = <Step*>&wide[0]
         self.memory, self.n_features = (wide, narrow, sets), n_features
+        self.tree_bytes = n_nodes // n_trees * sizeof(Step)
         self.forest = Forest(steps, <Entry*>(steps + n_nodes), &narrow[0], <uint32_t*>&narrow[n_nodes],
                              &narrow[n_nodes + n_trees], &narrow[n_nodes + 2 * n_trees],
                              &sets[0, 0], sets.shape[1])
@@ -285,8 +290,9 @@ cdef class Packed:
             return
         job.n_features, job.itemsize, job.row_starts = self.n_features, values.itemsize, NULL
         n_threads = min(n_threads, 1 + job.n_rows * (last_tree - first_tree) // THREADED_WALKS)
-        cdef Py_ssize_t most = BLOCK_BYTES // (job.n_features * job.itemsize)
-        most = min(max(most, MIN_BLOCK_ROWS if pattern is None else 1), <Py_ssize_t>TILE)
+        # Each block fetches every tree again, so large trees call for blocks as large.
+        cdef Py_ssize_t most = max(<Py_ssize_t>BLOCK_BYTES, self.tree_bytes) // (job.n_features * job.itemsize)
+        most = min(max(most, MIN_BLOCK_ROWS if pattern is None else 1), max(<Py_ssize_t>TILE, self.tree_bytes // 64))
         cdef Py_ssize_t n_blocks = ((job.n_rows - 1) // (most * n_threads) + 1) * n_threads
         job.block_rows = max(1, (job.n_rows + n_blocks - 1) // n_blocks)
         if pattern is not None:

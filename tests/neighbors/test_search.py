@@ -10,18 +10,20 @@ from oracles.distance import AWKWARD, assert_nearest, awkward, distances
 from scipy.sparse import csr_array
 
 import fastml
-from fastml._distance import index, searchers
+from fastml._distance import frame, index, searchers
 from fastml._runtime.counters import counting
 from fastml.neighbors import NearestNeighbors
 
 pytestmark = pytest.mark.kernel
 
-PATHS = ("floats", "bytes", "tree", "sparse")
+PATHS = ("floats", "bytes", "sorted bytes", "tree", "sparse")
 
 
 def fit_on_path(path, X, **parameters):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(searchers, "CODED_FROM", 1 if path == "bytes" else 10**9)
+        patch.setattr(searchers, "CODED_FROM", 1 if "bytes" in path else 10**9)
+        patch.setattr(searchers, "ORDERED_FROM", 1 if path == "sorted bytes" else 10**9)
+        patch.setattr(frame, "LEAST_SHARE", 0)
         patch.setattr(searchers.codes, "WORTHWHILE", True)
         model = NearestNeighbors(algorithm="kd_tree" if path == "tree" else "brute", **parameters)
         return model.fit(csr_array(X) if path == "sparse" else X)
@@ -99,6 +101,16 @@ def test_screens_rule_out_nearly_everything(path):
     with counting() as work, fastml.thread_limit(1):
         fit_on_path(path, Z[:8000]).kneighbors(Z[8000:], 1)
     assert work["exact distances"] < 0.01 * 64 * 8000
+
+
+@pytest.mark.parametrize("n_queries", [1, 150])
+@pytest.mark.parametrize("kind", ["ties", "offset", "far clusters", "outliers"])
+def test_chunks_beyond_reach_along_the_main_direction_hide_nothing(kind, n_queries):
+    Z = awkward(kind, 9000 + n_queries, 130) + awkward("ties", 9000 + n_queries, 1, seed=1) * 300
+    X, Q = Z[:9000], Z[9000:]
+    np.testing.assert_array_equal(
+        *(fit_on_path(path, X).kneighbors(Q) for path in ("sorted bytes", "floats"))
+    )
 
 
 def test_the_tree_skips_duplicates():

@@ -5,6 +5,7 @@ import pytest
 from oracles import tree as oracle
 from scipy import sparse
 
+from fastml.tree import DecisionTreeRegressor
 from fastml.tree._growth import Columns, Grower, Rules
 from fastml.tree._structure import Tree
 from fastml.tree._walk import Walker
@@ -77,3 +78,12 @@ def test_a_damaged_state_is_refused(trees, name):
     state = trees[-1].__getstate__()
     with pytest.raises(ValueError, match="describe a tree"):
         Tree.__new__(Tree).__setstate__({**state, name: state[name][:-1]})
+
+
+def test_a_block_of_several_tiles_equals_small_batches():
+    rng = np.random.default_rng(0)
+    X = rng.random((40_000, 2))
+    model = DecisionTreeRegressor().fit(X, rng.random(len(X)))
+    np.testing.assert_array_equal(
+        model.predict(X), np.concatenate([model.predict(part) for part in np.split(X, 20)])
+    )
