@@ -111,7 +111,9 @@ class Model:
         return data.fitted[self] if self in data.fitted else self.fitter(data)()
 
     def predictor(self, method: str, n_rows: int | None, data: Dataset) -> Callable[[], Any]:
-        return partial(getattr(self.fitted(data), method), data.X_test[:n_rows])
+        call = getattr(self.fitted(data), method)
+        call(data.X_test[:1])  # some libraries compile their model on first use
+        return partial(call, data.X_test[:n_rows])
 
 
 def models(path: str, *peers: str, **parameters: Any) -> dict[str, Model]:
