@@ -91,7 +91,7 @@ def exact_cases(name: str, data: Source, kind: str) -> list[Case]:
         Case(
             EXACT_FIT, f"{name}, AdaBoost", data, fit(adaboost), SCORE if kind == "Classifier" else RESAMPLED
         ),
-        Case(EXACT_FIT, f"{name}, GradientBoosting", data, fit(exact), SCORE),
+        Case(EXACT_FIT, f"{name}, GradientBoosting", data, fit(exact), SCORE, apart="exact peers only"),
         Case(EXACT_FIT, f"{name}, GradientBoosting against bins", data, fit(binned), SCORE),
     ]
 
@@ -112,7 +112,9 @@ CASES = [
     *exact_cases("California housing", housing, "Regressor"),
     *exact_cases("continuous 100k x 30", continuous(100_000, 30, 30000), "Classifier"),
     *(
-        Case(EXACT_FIT, f"continuous 2,000 x 10, {family}", small, fit(found), SCORE, quick=True)
+        Case(
+            EXACT_FIT, f"continuous 2,000 x 10, {family}", small, fit(found), SCORE, True, "scikit-learn only"
+        )
         for family in ("AdaBoost", "GradientBoosting")
         for found in [models(f"ensemble.{family}Classifier", "sklearn", random_state=0)]
     ),

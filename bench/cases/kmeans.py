@@ -80,7 +80,9 @@ def _seed_onedal(k: int, data: Dataset) -> Call:
 
 
 def _predict(library: str, k: int, n_rows: int | None, data: Dataset) -> Call:
-    model = _model(library, data, k, 1).fit(_start(data, k).repeat(4, axis=0))  # the centres stay where they start
+    model = _model(library, data, k, 1).fit(
+        _start(data, k).repeat(4, axis=0)
+    )  # the centres stay where they start
     return partial(model.predict, data.X[:n_rows])
 
 

@@ -141,5 +141,6 @@ CASES = [
         real("flights", 200000, scale="standard", one_hot=True),
         fit(models("svm.SVC")),
         SCORE,
+        apart="no peer was run",
     ),
 ]
