@@ -58,5 +58,5 @@ def test_real_sets(name, options, n_columns):
 
 
 def test_every_case_has_fastml_and_every_counted_one_a_peer():
-    assert [case.id for case in declared() if "fastml" not in case.contestants] == []
+    assert [case.id for case in declared() if OURS not in case.contestants] == []
     assert [case.id for case in declared() if len(case.contestants) < 2 and not case.apart] == []
