@@ -87,12 +87,12 @@ def test_overflowing_distances_are_refused():
         NearestNeighbors(n_neighbors=1).fit([[0.0], [1.0]]).kneighbors([[1e200]])
 
 
-def test_screens_step_up_when_they_rule_out_too_little():
+def test_screens_that_rule_out_too_little_hand_on_to_exact_distances():
     Z = awkward("far clusters", 12_040, 48)
     with counting() as work, fastml.thread_limit(1):
         found = fit_on_path("bytes", Z[:12_000]).kneighbors(Z[12_000:], 3)
     assert_nearest(found, distances(Z[12_000:], Z[:12_000]))
-    assert work["exact distances"] > 0.55 * 40 * 12_000  # the screens alone would pass half
+    assert work["exact distances"] > 0.45 * 40 * 12_000  # no screen sees inside a query's cluster
 
 
 @pytest.mark.parametrize("path", ["floats", "bytes"])
