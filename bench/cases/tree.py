@@ -73,18 +73,8 @@ def trees(regression: bool, **options: Any) -> dict[str, Model]:
     alone = Model(
         Ydf, regression=regression, num_trees=1, bootstrap_training_dataset=False, num_candidate_attributes=-1
     )
-    kind, one_round = _kind(regression), {"n_estimators": 1, "learning_rate": 1.0, "min_child_weight": 0}
-    return models(f"tree.DecisionTree{kind}", "sklearn", random_state=0, **options) | {
-        "ydf": alone,
-        "xgboost": Model(f"xgboost.XGB{kind}", max_depth=0, reg_lambda=0, **one_round),
-        "lightgbm": Model(
-            f"lightgbm.LGBM{kind}",
-            num_leaves=4096,
-            min_child_samples=1,
-            histogram_pool_size=512,
-            verbose=-1,
-            **one_round,
-        ),
+    return models(f"tree.DecisionTree{_kind(regression)}", "sklearn", random_state=0, **options) | {
+        "ydf": alone
     }
 
 
