@@ -14,12 +14,13 @@ LEVELS = ("baseline", "avx2")
 SLACK = 0.05  # for another compiler or NumPy, whose rounding can change a solver's path
 FOREIGN_SLACK = 0.5  # for an architecture other than the baseline's
 SMALL_CHANGE = 2
+THREADS = "2"  # a neighbour scan divides its work by the thread count, and its counts follow
 
 
 def record(ids: list[str], path: Path = BASELINE) -> None:
     baseline = results.read(path) if path.exists() else {}
     for cap in LEVELS:
-        measured = worker.measure(ids, 0, FASTML_SIMD=cap)
+        measured = worker.measure(ids, 0, FASTML_SIMD=cap, FASTML_NUM_THREADS=THREADS)
         if failed := {name: case for name, case in measured["cases"].items() if "counts" not in case}:
             raise SystemExit(f"Nothing was recorded, since these cases did not run: {failed}")
         cases = {name: case["counts"] for name, case in measured["cases"].items()}
@@ -45,7 +46,7 @@ def faults(measured: Record, recorded: Record | None, slack: float) -> list[str]
 
 
 def check(ids: list[str], path: Path = BASELINE) -> bool:
-    measured = worker.measure(ids, 0, FASTML_SIMD=LEVELS[-1])
+    measured = worker.measure(ids, 0, FASTML_SIMD=LEVELS[-1], FASTML_NUM_THREADS=THREADS)
     baseline = (results.read(path) if path.exists() else {}).get(measured["level"], {"cases": {}})
     slack = SLACK if baseline.get("architecture") == platform.machine() else FOREIGN_SLACK
     passed = True

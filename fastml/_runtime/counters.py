@@ -8,7 +8,7 @@ _listeners: list[Counter[str]] = []
 
 
 def count(name: str, amount: int) -> None:
-    """Reports work. The amount must not depend on the number of threads."""
+    """Reports work. For a given number of threads, the amount must not depend on timing."""
     for totals in _listeners:
         totals[name] += amount
 
