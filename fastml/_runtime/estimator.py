@@ -7,9 +7,12 @@ from typing import Any, ClassVar, Generic, TypeVar, cast
 from sklearn.base import BaseEstimator
 
 from fastml._runtime.parameters import Rule, check_parameters
+from fastml._runtime.progress import Reporting
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 Value = TypeVar("Value")
+
+_TRANSIENT = ("_derived", "_watch")
 
 
 class Estimator(BaseEstimator):
@@ -28,7 +31,7 @@ class Estimator(BaseEstimator):
             self.__dict__["_derived"] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_derived"}
+        return {name: value for name, value in super().__getstate__().items() if name not in _TRANSIENT}
 
 
 class derived(Generic[Value]):
@@ -59,6 +62,8 @@ def fitting(method: Method) -> Method:
         check_parameters(type(self).__name__, self._rules, before)
         try:
             self.__dict__["_derived"] = {}
+            if isinstance(self, Reporting) and self._needs_watch():
+                return self._run_watched(method, *args, **kwargs)
             return method(self, *args, **kwargs)
         except BaseException:
             object.__setattr__(self, "__dict__", before)

@@ -24,6 +24,7 @@ from fastml._runtime.parameters import (
     one_of,
     real,
 )
+from fastml._runtime.progress import Reporting
 from fastml._runtime.targets import check_weights
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data, Matrix
@@ -31,7 +32,7 @@ from fastml.cluster._points import Points
 from fastml.cluster._seeding import plus_plus
 
 
-class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
+class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Reporting, Estimator):
     """Inside, centres are float64 and in the coordinates of Points: on the sphere, or times `_multiplier`."""
 
     _rules: ClassVar[dict[str, Rule]] = {

@@ -33,7 +33,7 @@ class KMeans(CentreModel):
     tol : float, default=1e-4
         Stop once the squared shifts of the centres sum to at most this, times the mean column variance.
     verbose : int, default=0
-        Print the inertia at each iteration.
+        Show the progress, with the inertia.
     random_state : int or RandomState, optional
     copy_x : bool, default=True
         Accepted for compatibility. X is neither changed nor copied.
@@ -86,13 +86,19 @@ class KMeans(CentreModel):
         def publish(centres: Array) -> Array:
             return self._inward(self._outward(centres, X.dtype), "cluster_centers_")
 
-        best = None
-        for _ in range(self._n_starts(random_starts=10)):
-            centres = self._first_centres(points, rng)
-            if self.verbose:
-                print("Initialization complete")
-            run = lloyd(points, centres, self.max_iter, self.tol, publish, print if self.verbose else None)
+        def report(centres: Array, labels: Array) -> bool:
+            return progress.step(
+                lambda: {"cluster_centers_": self._outward(centres, X.dtype)},
+                inertia=lambda: self._inertia(points.cost(centres, labels)),
+            )
+
+        best, n_starts = None, self._n_starts(random_starts=10)
+        progress = self._progress(n_starts * self.max_iter, "iterations")
+        for _ in range(n_starts):
+            run = lloyd(points, self._first_centres(points, rng), self.max_iter, self.tol, publish, report)
             best = run if best is None or run.cost < BETTER * best.cost else best
+            if progress.stopped:
+                break
         assert best is not None
         self._warn_of_faults(best, points.weights)
         self.cluster_centers_ = self._outward(best.centres, X.dtype)

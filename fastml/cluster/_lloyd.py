@@ -67,27 +67,25 @@ def lloyd(
     max_iter: int,
     tol: float,
     publish: Callable[[Array], Array],
-    report: Callable[[str], None] | None = None,
+    report: Callable[[Array, Array], bool] | None = None,
 ) -> Clustering:
-    """Runs from `centres`. The final labels and cost are for publish(centres): the centres as users get them."""
+    """Runs from `centres`. The final labels and cost are for publish(centres): the centres as users get them.
+
+    After each iteration, report(centres, labels) may end the run by returning True.
+    """
     k, centres = len(centres), centres.copy()
     assigner, totals = points.assigner(k, _n_groups(points, k)), Centroids(points.rows, points.weights, k)
-    shifts, bounds_hold, threshold, stop = np.zeros(k), False, 0.0, ""
+    shifts, bounds_hold, threshold, stop = np.zeros(k), False, 0.0, False
     for iteration in range(max_iter):
         points.assign(assigner, centres, shifts if bounds_hold else None)
         moved = totals.follow(assigner, points.n_threads)
-        if report:
-            report(f"Iteration {iteration}, inertia {points.cost(centres, assigner.labels)}.")
         if iteration == 0 and tol:
             threshold = tol * points.variance(totals)
         bounds_hold = bool(totals.sizes.all()) or not _refill(points, centres, assigner.labels, totals)
         totals.recentre(centres, shifts, None, points.n_threads)
-        shift = shifts @ shifts
-        if bounds_hold and (not moved or shift <= threshold):
-            stop = f"center shift {shift} within tolerance {threshold}" if moved else "strict convergence"
+        stop = report is not None and report(centres, assigner.labels)
+        if stop := stop or (bounds_hold and (not moved or shifts @ shifts <= threshold)):
             break
-    if stop and report:
-        report(f"Converged at iteration {iteration}: {stop}.")
     count("iterations", iteration + 1)
     final = publish(centres)
     points.assign(assigner, final, shifts + np.linalg.norm(final - centres, axis=1) if bounds_hold else None)

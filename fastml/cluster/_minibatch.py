@@ -136,8 +136,6 @@ class MiniBatchKMeans(CentreModel):
         if idle.sum() > batch.n / 2:
             idle[np.argsort(self._counts, kind="stable")[batch.n // 2 :]] = False
         if n_idle := np.count_nonzero(idle):
-            if self.verbose:
-                print(f"[MiniBatchKMeans] Reassigning {n_idle} cluster centers.")
             centres[idle] = batch.rows.read(rng.choice(batch.n, n_idle, replace=False).astype(np.intp))
             self._counts[idle] = self._counts[~idle].min()  # so that they are not idle again at once
 
@@ -146,21 +144,23 @@ class MiniBatchKMeans(CentreModel):
         size, cumulative = self._batch_size, None if points.weights is None else np.cumsum(points.weights)
         threshold = self.tol and self.tol * points.variance(points.totals(centres[:1])[1])
         smoothing, smoothed, lowest, n_stale = min(1, 2 * size / (points.n + 1)), 0.0, math.inf, 0
-        for step in range(self.max_iter * points.n // size):
+        n_steps = self.max_iter * points.n // size
+        progress = self._progress(n_steps, "batches")
+
+        def fitted() -> dict[str, Array]:
+            return {"cluster_centers_": self._outward(centres, np.float64)}
+
+        for step in progress.count(n_steps):
             batch = points.take(draw_rows(cumulative, points.n, rng.random_sample(size)), weighted=False)
             cost, shift = self._step(batch, centres, rng)
             smoothed += (cost / size - smoothed) * (smoothing if step > 1 else 1)
-            if self.verbose:
-                print(f"Minibatch step {step + 1}: mean batch inertia {cost / size}, smoothed {smoothed}")
+            if progress.step(fitted, inertia_per_row=self._inertia(smoothed)):
+                return centres, smoothed
             if step == 0:  # its cost is that of the first centres
                 continue
             lowest, n_stale = (smoothed, 0) if smoothed < lowest else (lowest, n_stale + 1)
             settled = threshold and shift <= threshold
             if settled or (self.max_no_improvement is not None and n_stale >= self.max_no_improvement):
-                if self.verbose:
-                    print(
-                        f"Converged ({'small centers change' if settled else 'lack of improvement in inertia'})"
-                    )
                 return centres, smoothed
         if threshold or self.max_no_improvement is not None:
             message = f"The inertia was still falling after max_iter={self.max_iter} passes. Raise max_iter."

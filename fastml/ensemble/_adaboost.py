@@ -18,6 +18,7 @@ from fastml._native import pool
 from fastml._runtime.estimator import Estimator, derived, fitting
 from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import NONE, RANDOM_STATE, Rule, check_parameters, integer, one_of, real
+from fastml._runtime.progress import Reporting
 from fastml._runtime.sparse import check_structure
 from fastml._runtime.targets import check_target, check_weights, encode_labels
 from fastml._runtime.threads import thread_count
@@ -49,7 +50,7 @@ class Round(NamedTuple):
     shrinkage: Array | None  # multiplies the rows' weights; None ends the fit
 
 
-class AdaBoost(Members, Estimator):
+class AdaBoost(Members, Reporting, Estimator):
     _rules: ClassVar[dict[str, Rule]] = {
         "estimator": having("fit", "predict") | NONE,
         "n_estimators": integer(1),
@@ -127,7 +128,12 @@ class AdaBoost(Members, Estimator):
         members: list[Any] = []
         says, errors = np.zeros(self.n_estimators), np.ones(self.n_estimators)
         first_seed = seed_of(self.random_state)
-        for i in range(self.n_estimators):
+        progress = self._progress(self.n_estimators, "rounds")
+
+        def fitted() -> dict[str, Any]:
+            return {"estimators_": list(members), "estimator_weights_": says, "estimator_errors_": errors}
+
+        for i in progress.count(self.n_estimators):
             weights = np.maximum(weights / weights.sum(), floor)
             outcome = self._round(learner, y, weights, *member_seeds(first_seed, i, 1))
             if outcome.say == 0 and members:
@@ -138,7 +144,7 @@ class AdaBoost(Members, Estimator):
                 )
             members.append(outcome.member)
             says[i], errors[i] = outcome.say or 1.0, outcome.error
-            if outcome.shrinkage is None:
+            if progress.step(fitted) or outcome.shrinkage is None:
                 break
             weights *= outcome.shrinkage
         self.estimators_, self.estimator_weights_, self.estimator_errors_ = members, says, errors

@@ -11,6 +11,7 @@ from sklearn.utils import check_random_state
 from fastml._native import bootstrap
 from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import BOOLEAN, N_JOBS, RANDOM_STATE, VERBOSE, integer
+from fastml._runtime.progress import Reporting
 from fastml._runtime.types import Array
 from fastml.tree._base import MAX_SEED
 
@@ -53,14 +54,13 @@ class Bootstrap:
         return drawn
 
 
-class TreeList(MetaEstimatorMixin):
+class TreeList(MetaEstimatorMixin, Reporting):
     """An ensemble of independent trees, which can be indexed, iterated and extended."""
 
     estimators_: list[Any]
     n_estimators: int
     random_state: Any
     warm_start: bool
-    verbose: int
 
     def _kept_members(self) -> list[Any]:
         return list(self.__dict__.get("estimators_", ())) if self.warm_start else []
@@ -77,10 +77,6 @@ class TreeList(MetaEstimatorMixin):
         return (
             check_random_state(self.random_state).randint(MAX_SEED, size=self.n_estimators)[n_kept:].tolist()
         )
-
-    def _announce(self, index: int) -> None:
-        if self.verbose:
-            print(f"building tree {index + 1} of {self.n_estimators}\n", end="")  # one write, from any thread
 
     def __len__(self) -> int:
         return len(self.estimators_)

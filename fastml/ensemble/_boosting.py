@@ -16,6 +16,7 @@ from sklearn.utils import Tags
 from fastml._loss import ClassLoss, Loss, RobustLoss, Totals
 from fastml._runtime.estimator import Estimator, derived
 from fastml._runtime.memory import require_memory
+from fastml._runtime.progress import Reporting
 from fastml._runtime.targets import check_target, encode_labels
 from fastml._runtime.types import Array, Data, Matrix
 from fastml.tree._categories import fit_features, predict_features
@@ -95,7 +96,7 @@ def hold_out(rows: Array, labels: Array | None, size: float, seed: int) -> tuple
     return rows[~held], rows[held]
 
 
-class Boosting(Estimator):
+class Boosting(Reporting, Estimator):
     """Input checks and raw predictions."""
 
     warm_start: bool

@@ -1,6 +1,5 @@
 """The fit of gradient boosting with exact trees: its parameters, first guess, loop and early stopping."""
 
-import time
 import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
@@ -69,7 +68,6 @@ class GradientBoosting(Members, Boosting):
     criterion: str
     init: Any
     random_state: Any
-    verbose: int
     validation_fraction: float
     n_iter_no_change: int | None
     tol: float
@@ -173,18 +171,20 @@ class GradientBoosting(Members, Boosting):
         self.max_features_, template.__dict__["learning_rate_"] = template.max_features_, self.learning_rate
         booster = ExactBooster(grower, self._loss, train, self.subsample, getattr(self, "alpha", 1.0))
         factor = 2 if self._loss.formula in _REPORTED_DOUBLED else 1
-        first, started = self._make_room(), time.monotonic()
+        first = self._make_room()
+        progress = self._progress(self.n_estimators - first, "stages")
         recent: list[float] = []
         self.n_estimators_ = first
-        for i in range(first, self.n_estimators):
+        for step in progress.count(self.n_estimators - first):
+            i = first + step
             seeds = member_seeds(self._seed, i * n_outputs, n_outputs)
             trees, losses = booster.add_stage(self.learning_rate, seeds)
             for k, (tree, seed) in enumerate(zip(trees, seeds, strict=True)):
                 self.estimators_[i, k] = template._holding(tree, seed)
             self._record(i, losses, factor)
             self.n_estimators_ = i + 1
-            if self.verbose:
-                self._report(i, first, time.monotonic() - started)
+            if progress.step(self._stages_so_far, training_loss=self.train_score_[i]):
+                break
             if monitor is not None and monitor(
                 i, self, {"X": X, "y": train.y, "raw_predictions": train.raw.T}
             ):
@@ -218,17 +218,8 @@ class GradientBoosting(Members, Boosting):
             self.oob_scores_[i] = self.oob_score_ = factor * losses.out_of_bag
             self.oob_improvement_[i] = factor * (losses.out_of_bag_before - losses.out_of_bag)
 
-    def _report(self, i: int, first: int, elapsed: float) -> None:
-        """With verbose=1, stages 1 to 10, then every tenth, then every hundredth, and so on."""
-        done = i + 1 - first
-        columns = {"Train Loss": f"{self.train_score_[i]:.4f}"}
-        if self.subsample < 1:
-            columns["OOB Improve"] = f"{self.oob_improvement_[i]:.4f}"
-        columns["Remaining Time"] = f"{elapsed / done * (self.n_estimators - i - 1):.2f}s"
-        if done == 1:
-            print(f"{'Iter':>10} " + "".join(f"{title:>16} " for title in columns))
-        if self.verbose > 1 or done % 10 ** (len(str(done)) - 1) == 0:
-            print(f"{i + 1:>10} " + " ".join(f"{cell:>16}" for cell in columns.values()))
+    def _stages_so_far(self) -> dict[str, Array]:
+        return {"estimators_": self.estimators_[: self.n_estimators_]}
 
     @property
     def feature_importances_(self) -> Array:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from itertools import takewhile
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -69,7 +70,7 @@ class BaseForest(TreeList, TreeModel):
         seeds = self._new_seeds(len(kept))
         columns = Columns(X, self.is_categorical_, thread_count(self.n_jobs))
         self.estimator_ = self.estimator
-        self.estimators_ = kept + self._grow(columns, y, weights, seeds)
+        self.estimators_ = kept + self._grow(columns, y, weights, seeds, kept)
         for name in _OUT_OF_BAG:
             self.__dict__.pop(name, None)
         if self.oob_score:
@@ -133,8 +134,11 @@ class BaseForest(TreeList, TreeModel):
     ) -> Any:
         return template._holding(grower.grow(prepared, weights, seed, prepared=True), seed)
 
-    def _grow(self, columns: Columns, y: Array, weights: Array | None, seeds: list[int]) -> list[Any]:
+    def _grow(
+        self, columns: Columns, y: Array, weights: Array | None, seeds: list[int], kept: list[Any]
+    ) -> list[Any]:
         """Each thread grows whole trees, except that a few trees share all threads one after another."""
+        progress = self._progress(len(seeds), "trees")
         template, n_threads = self._template(), thread_count(self.n_jobs)
         template._drawing = len(y), self._n_samples_bootstrap, weights if self.bootstrap else None
         sampler = _sampler(*template._drawing)
@@ -150,7 +154,8 @@ class BaseForest(TreeList, TreeModel):
         ]
 
         def grow(index: int) -> None:
-            self._announce(self.n_estimators - len(seeds) + index)
+            if progress.stopped and index:
+                return
             grower, seed = idle.pop(), seeds[index]
             try:
                 drawn = weights if sampler is None else sampler.counts(seed)
@@ -160,9 +165,10 @@ class BaseForest(TreeList, TreeModel):
             if index == 0:
                 advice = "Lower n_estimators, or limit the trees with min_samples_leaf or max_leaf_nodes."
                 require_memory(member.tree_.nbytes * (len(seeds) - 1), "The forest", advice)
+            progress.step(lambda: {"estimators_": kept + [tree for tree in members if tree is not None]})
 
         pool.run(grow, len(seeds), n_outer)
-        return members
+        return list(takewhile(lambda member: member is not None, members))
 
     def _score_out_of_bag(self, X: Matrix, y: Array, weights: Array | None) -> None:
         n_threads = thread_count(self.n_jobs)

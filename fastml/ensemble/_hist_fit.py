@@ -42,6 +42,8 @@ MIN_HESSIAN = 1e-3
 CATEGORY_SMOOTHING = 10.0
 UNLIMITED = 2**62
 
+_SCORE_NAMES = ("training_score", "validation_score")
+
 
 class Part(NamedTuple):
     """The training or the validation rows."""
@@ -105,7 +107,6 @@ class HistGradientBoosting(Boosting):
     validation_fraction: float | None
     n_iter_no_change: int
     tol: float
-    verbose: int
     random_state: Any
     trees_: list[list[Tree]]
     baseline_: Array
@@ -246,19 +247,19 @@ class HistGradientBoosting(Boosting):
             if not history:
                 history.append(score())
         self.trees_ = list(self.trees_)
-        for stage in range(len(self.trees_), self.max_iter):
-            first_seed = (self._seed << 32) + stage * self.n_trees_per_iteration_
+        n_stages = self.max_iter - len(self.trees_)
+        progress = self._progress(n_stages, "stages")
+        for _ in progress.count(n_stages):
+            first_seed = (self._seed << 32) + len(self.trees_) * self.n_trees_per_iteration_
             self.trees_.append(booster.add_stage(self.learning_rate, first_seed))
             for history, score in zip(histories, scorers, strict=True):
                 history.append(score())
-            if self.verbose > 1:
-                self._report_stage(histories)
+            scores = {name: history[-1] for name, history in zip(_SCORE_NAMES, histories, strict=False)}
+            if progress.step(lambda: {"trees_": list(self.trees_)}, **scores):
+                break
             if histories and self._has_stalled(histories[-1]):
                 break
         self.train_score_, self.validation_score_ = map(np.array, [*histories, [], []][:2])
-        if self.verbose:
-            sizes = [tree.n_leaves for trees in self.trees_ for tree in trees]
-            print(f"Fit {len(sizes)} trees with {sum(sizes)} leaves in all, on {table.n_train} rows")
 
     def _scorers(
         self, booster: NewtonBooster, parts: list[Part], samples: list[Sample]
@@ -291,13 +292,3 @@ class HistGradientBoosting(Boosting):
         return len(scores) > patience and not any(
             s > scores[-patience - 1] + self.tol for s in scores[-patience:]
         )
-
-    def _report_stage(self, histories: list[list[float]]) -> None:
-        facts = [f"{sum(tree.n_leaves for tree in self.trees_[-1])} leaves"]
-        for name, history in zip(("train", "val"), histories, strict=False):
-            facts.append(
-                f"{name} loss: {-history[-1]:.5f}"
-                if self.scoring == "loss"
-                else f"{name} score: {history[-1]:.5f}"
-            )
-        print(f"[{len(self.trees_)}/{self.max_iter}] {', '.join(facts)}")

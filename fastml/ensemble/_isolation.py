@@ -156,9 +156,12 @@ class IsolationForest(OutlierMixin, TreeList, Estimator):
         self.estimators_ = kept
         self.estimators_features_: list[Array] = list(self.estimators_features_) if kept else []
         self.estimators_samples_: list[Array] = list(self.estimators_samples_) if kept else []
-        for seed in self._new_seeds(len(kept)):
-            self._add_member(template, X, population, seed)
-        self.offset_ = -0.5
+        self.offset_, seeds = -0.5, self._new_seeds(len(kept))
+        progress = self._progress(len(seeds), "trees")
+        for index in progress.count(len(seeds)):
+            self._add_member(template, X, population, seeds[index])
+            if progress.step(dict):
+                break
         if self.contamination != "auto":
             self.offset_ = _weighted_quantile(self._scores(X), weights, self.contamination)
         return self
@@ -188,7 +191,6 @@ class IsolationForest(OutlierMixin, TreeList, Estimator):
         self, template: ExtraTreeRegressor, X: Matrix, population: _Population, seed: int
     ) -> None:
         """Only the drawn rows are ranked, so a tree's cost does not grow with X."""
-        self._announce(len(self.estimators_))
         rng = np.random.default_rng(seed)
         drawn = population.draw(rng, self.max_samples_, self.bootstrap)
         sample, features = X[drawn], np.arange(X.shape[1])

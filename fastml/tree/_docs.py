@@ -44,7 +44,7 @@ _PARAMETERS = {
         "int, RandomState or None",
         "Seeds all draws, and the order in which tied features win.",
     ),
-    "verbose": ("int", "If positive, print a line for each tree."),
+    "verbose": ("int", "If positive, show the progress."),
     "warm_start": ("bool", "Keep the trees of the last fit, and add to them."),
     "class_weight": (
         "dict, list of dicts, str or None",
