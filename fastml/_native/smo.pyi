@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any
 
 from fastml._runtime.types import Array
@@ -32,5 +33,7 @@ def train_machines(
     largest: int,
     n_solvers: int,
     threads_each: int,
+    on_round: Callable[[float], bool] | None = None,
+    on_machine: Callable[[], object] | None = None,
 ) -> list[dict[str, int]]: ...
 def probabilities(decisions: Array, sigmoids: Array, k: int, n_threads: int) -> Array: ...

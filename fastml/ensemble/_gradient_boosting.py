@@ -28,7 +28,7 @@ max_features, max_leaf_nodes, ccp_alpha, categorical_features
     random_state : int, RandomState or None, default=None
         Draws rows and features, and breaks ties between features.
     verbose : int, default=0
-        1 prints the loss now and then, and 2 after every stage.
+        If positive, show the progress.
     warm_start : bool, default=False
         Whether `fit` adds stages to those of the last fit.
     validation_fraction : float, default=0.1

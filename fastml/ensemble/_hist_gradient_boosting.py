@@ -53,7 +53,7 @@ _SHARED_DOCS = """learning_rate : float, default=0.1
     tol : float, default=1e-7
         The fit stops once none of the last `n_iter_no_change` scores beats the one before them by `tol`.
     verbose : int, default=0
-        1 prints a summary, and 2 a line per stage.
+        If positive, show the progress.
     random_state : int, RandomState or None, default=None
         Draws the validation rows, the features, and the rows that place the bins of large data.
 

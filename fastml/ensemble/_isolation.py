@@ -87,7 +87,7 @@ class IsolationForest(OutlierMixin, TreeList, Estimator):
     random_state : int, RandomState or None, default=None
         Seeds all draws.
     verbose : int, default=0
-        If positive, print a line for each tree.
+        If positive, show the progress.
     warm_start : bool, default=False
         Keep the trees of the last fit, and add to them.
 

@@ -204,7 +204,7 @@ class SVC(KernelClassifier):
     class_weight : dict, "balanced" or None, default=None
         A factor on C per class.
     verbose : bool, default=False
-        Whether to print a summary of the fit.
+        Whether to show the progress.
     max_iter : int, default=-1
         The most steps per machine. With -1, only a hopeless problem is cut short.
     decision_function_shape : {"ovr", "ovo"}, default="ovr"

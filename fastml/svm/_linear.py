@@ -22,6 +22,7 @@ from fastml._runtime.parameters import (
     one_of,
     real,
 )
+from fastml._runtime.progress import Reporting
 from fastml._runtime.targets import check_target, check_weights, encode_labels
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data, Matrix
@@ -31,7 +32,7 @@ from fastml.svm._linear_solvers import LinearTask, design
 POSITIVE = real(0, ends="()")
 
 
-class LinearMachine(Estimator):
+class LinearMachine(Reporting, Estimator):
     """What LinearSVC and LinearSVR share."""
 
     _rules: ClassVar[dict[str, Rule]] = {
@@ -50,7 +51,6 @@ class LinearMachine(Estimator):
     dual: bool | str
     fit_intercept: bool
     intercept_scaling: float
-    verbose: int
     random_state: Any
     max_iter: int
 
@@ -64,7 +64,7 @@ class LinearMachine(Estimator):
             0 if self.random_state is None else int(check_random_state(self.random_state).randint(2**31 - 1))
         )
         bias = float(self.intercept_scaling) if self.fit_intercept else 0.0
-        return LinearTask(X, bias, float(self.tol), min(int(self.max_iter), 2**60), seed)
+        return LinearTask(X, bias, float(self.tol), min(int(self.max_iter), 2**60), seed, self._progress)
 
     def _set_model(self, weights: Array, iterations: Array) -> None:
         if not np.isfinite(weights).all():
@@ -72,8 +72,6 @@ class LinearMachine(Estimator):
         self.coef_: Any = weights[:, :-1].copy()
         self.intercept_: Any = self.intercept_scaling * weights[:, -1] if self.fit_intercept else 0.0
         self.n_iter_ = int(iterations.max() if iterations.min() >= 0 else self.max_iter)
-        if self.verbose:
-            print(f"{type(self).__name__}: {len(weights)} machines, at most {self.n_iter_} iterations each")
         if iterations.min() < 0:
             message = f"{type(self).__name__} failed to converge in max_iter={self.max_iter} iterations."
             cure = "Scale the features, lower C, or increase the number of iterations."
@@ -114,7 +112,7 @@ class LinearSVC(ClassifierMixin, LinearMachine):
     class_weight : dict, "balanced" or None, default=None
         A factor on C per class.
     verbose : int, default=0
-        Whether to print a summary of the fit.
+        Whether to show the progress.
     random_state : int, RandomState or None, default=None
         Seeds the order of coordinate descent. None means a fixed order.
     max_iter : int, default=1000

@@ -9,6 +9,7 @@ import scipy.sparse
 from fastml._native import linear_svm, pool
 from fastml._runtime.counters import count
 from fastml._runtime.memory import require_memory
+from fastml._runtime.progress import Progress
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Matrix
 from fastml.svm._layout import Layout, matrix_parts
@@ -38,6 +39,7 @@ class LinearTask:
     tol: float
     max_iter: int
     seed: int
+    start_progress: Callable[[int, str], Progress]
 
     def __post_init__(self) -> None:
         self.X = _cheapest_form(self.X)
@@ -52,10 +54,11 @@ class LinearTask:
 
     def _each(self, solve: Callable[[int, Array, int], int], n_machines: int) -> tuple[Array, Array]:
         weights, iterations = self._weights(n_machines), np.zeros(n_machines, np.intp)
-        n_threads = thread_count()
+        n_threads, progress = thread_count(), self.start_progress(n_machines, "machines")
 
         def run(machine: int) -> None:
             iterations[machine] = solve(machine, weights[machine], n_threads if n_machines == 1 else 1)
+            progress.step()
 
         pool.run(run, n_machines, n_threads)
         count("linear_iterations", int(np.where(iterations < 0, self.max_iter, iterations).sum()))
@@ -122,8 +125,9 @@ class LinearTask:
     def joint(self, labels: Array, costs: Array, n_classes: int) -> tuple[Array, Array]:
         """Crammer and Singer's machine."""
         require_memory(8 * len(labels) * n_classes, "The dual coefficients")
-        w = self._weights(n_classes)
+        w, progress = self._weights(n_classes), self.start_progress(1, "machines")
         taken = linear_svm.solve_joint(
             self.design, labels, costs, self.squared_norms, w, self.tol, self.max_iter, self.seed
         )
+        progress.step()
         return w, np.array([taken])

@@ -22,6 +22,7 @@ from fastml._runtime.parameters import (
     one_of,
     real,
 )
+from fastml._runtime.progress import Reporting
 from fastml._runtime.types import Array, Data, Matrix
 from fastml.svm import _kernels
 from fastml.svm._expansion import (
@@ -50,7 +51,7 @@ def as_csr(matrix: Any) -> Matrix:
     return (scipy.sparse.csr_array if wants_array else scipy.sparse.csr_matrix)(matrix, dtype=np.float64)
 
 
-class KernelMachine(Estimator):
+class KernelMachine(Reporting, Estimator):
     """The base of the estimators that the SMO solver trains."""
 
     _rules: ClassVar[dict[str, Rule]] = {
@@ -73,7 +74,6 @@ class KernelMachine(Estimator):
     tol: float
     shrinking: bool
     cache_size: float
-    verbose: int
     max_iter: int
     warm_start: bool
 
@@ -165,7 +165,16 @@ class KernelMachine(Estimator):
         cache_bytes = int(min(self.cache_size * 2**20, 2**60))
         sides = np.ascontiguousarray(sides, np.intp)
         settings = float(self.tol), int(self.max_iter), bool(self.shrinking), cache_bytes
-        return Task(self._formulation, ids, weights, sides, *settings, **terms)
+        if len(sides) == 1:
+            progress = self._progress(None, "rounds")
+        else:
+            progress = self._progress(len(sides) * self._n_trainings, "machines")
+        return Task(self._formulation, ids, weights, sides, *settings, progress=progress, **terms)
+
+    @property
+    def _n_trainings(self) -> int:
+        """How often a fit trains each machine, at most."""
+        return 1
 
     def _previous_coefficients(self, n_slots: int, ids: Array, n_rows: int) -> Array | None:
         """With `warm_start`, the last fit's [slot, row] for the rows `ids`, feasible or not."""
@@ -198,12 +207,6 @@ class KernelMachine(Estimator):
         self.n_iter_: Any = reports["steps"].astype(np.int64)
         self.kkt_violation_: Any = reports["violation"].copy()
         self.duality_gap_: Any = reports["gap"].copy()
-        if self.verbose:
-            print(
-                f"{type(self).__name__}: {self.n_iter_.sum()} steps, {len(self.support_)} support vectors, "
-                f"dual objective {-reports['objective'].sum():.8g}, "
-                f"KKT violation {self.kkt_violation_.max():.2g}"
-            )
         self.fit_status_ = int(warn_of_trouble(task, result))
 
     # ---- Evaluating

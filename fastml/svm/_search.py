@@ -122,6 +122,10 @@ class SVCCV(KernelClassifier):
         return {"path": np.array([self.C_])}
 
     @property
+    def _n_trainings(self) -> int:
+        return 1 + (np.size(self.gammas) if np.ndim(self.gammas) else self.gammas)
+
+    @property
     def _gamma_choice(self) -> float | str:
         return self.gamma_
 

@@ -3,7 +3,7 @@
 import warnings
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -11,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from fastml._native import smo
 from fastml._runtime.counters import count
 from fastml._runtime.memory import require_memory
+from fastml._runtime.progress import UNWATCHED, Progress
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array
 from fastml.svm._kernels import Gram
@@ -50,6 +51,7 @@ class Task:
     keeps_folds: bool = False
     fold_tol: float = 0.0
     ceiling: float = np.inf
+    progress: Progress = UNWATCHED  # steps once per round of a lone machine, or else once per machine
 
     @property
     def sizes(self) -> Array:
@@ -101,6 +103,15 @@ def _ceiling(task: Task, gram: Gram) -> float:
     return min(RESOLUTION * spread / (diagonal or 1.0), 1e150)
 
 
+def _listeners(task: Task) -> tuple[Any, ...]:
+    """What the solver calls after each round, and after each machine."""
+    if not task.progress.watched:
+        return ()
+    if len(task.sides) == 1:
+        return (lambda gap: task.progress.step(KKT_violation=gap),)
+    return lambda gap: task.progress.stopped, task.progress.step
+
+
 def train(task: Task, gram: Gram) -> Result:
     n_solutions = 1 + (len(task.trains) if task.keeps_folds and task.trains is not None else 0)
     shape = (len(task.path), n_solutions, int(task.sides[:, :, 2].max()) + 1, len(task.ids))
@@ -116,7 +127,8 @@ def train(task: Task, gram: Gram) -> Result:
         task.ceiling = _ceiling(task, gram)
     for machines, n_solvers, threads_each in _schedule(task, gram):
         size = int(task.sizes[machines[0]])
-        for work in smo.train_machines(task, result, *gram[:4], machines, size, n_solvers, threads_each):
+        batch = machines, size, n_solvers, threads_each
+        for work in smo.train_machines(task, result, *gram[:4], *batch, *_listeners(task)):
             count("smo_steps", work["n_steps"])
             count("smo_rounds", work["n_rounds"])
             count("kernel_entries", work["n_entries"])
@@ -127,6 +139,8 @@ def train(task: Task, gram: Gram) -> Result:
 
 def warn_of_trouble(task: Task, result: Result) -> bool:
     """Warns if some solution is not the one asked for, and returns whether it did."""
+    if task.progress.stopped:
+        return False
     outcomes = result.reports["outcome"]
     violation = (
         f"the optimality conditions hold to {result.reports['violation'].max():.2g}, not to tol={task.tol:g}"

@@ -14,7 +14,7 @@ from smo.columns cimport apply_moves, fill_gram, subtract_columns
 from smo.kernel_block cimport BATCH, entry_bytes
 from simd.lanes cimport TAG_MASK
 from smo.problem cimport (
-    Problem, Solver, count_free, extract, list_contenders, measure, take, take_doubles, take_indices,
+    STOPPED, Problem, Solver, count_free, extract, list_contenders, measure, take, take_doubles, take_indices,
 )
 from smo.selection cimport Selection, choose, start_selection
 
@@ -211,6 +211,10 @@ cdef inline double descend(Solver* solver, Problem* problem, double goal) except
             solver.stack = own_mark
         else:
             moving = improve(solver, problem, &chosen, goal)
+            if solver.on_round != NULL:
+                with gil:
+                    if (<object>solver.on_round)(gap):
+                        solver.step_limit = STOPPED
         gap = measure(solver, problem)
     solver.stack = mark
     return gap

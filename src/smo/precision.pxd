@@ -11,7 +11,7 @@ from libc.math cimport fabs, sqrt
 from smo.columns cimport subtract_columns
 from smo.descent cimport descend, is_costly
 from smo.kernel_block cimport Kernel
-from smo.problem cimport Problem, Solver, list_contenders, measure, multiplier, take_doubles, take_indices
+from smo.problem cimport STOPPED, Problem, Solver, list_contenders, measure, multiplier, take_doubles, take_indices
 
 cdef enum:
     PROBE_ROWS = 24  # recomputed to see how large the errors really are
@@ -149,6 +149,8 @@ cdef inline int converge(Solver* solver, Problem* problem, const Accuracy* accur
         goal = tol * (0.5 if n_refinements or is_costly(solver) else 0.8)  # what is left is room for noise
         goal = max(goal, noise.floor)
         gap = descend(solver, problem, max(goal, gap / PASS_REDUCTION))
+        if solver.step_limit == STOPPED:
+            break
         noise, tol = estimate_noise(solver, problem, accuracy), tolerance(problem, accuracy, gap)
         if gap + 2 * noise.worst <= tol:
             outcome = CONVERGED

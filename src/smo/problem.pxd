@@ -42,6 +42,9 @@ cdef struct Cache:  # whole columns of one problem; the least recently used make
     Py_ssize_t* variable_of  # per slot
     Py_ssize_t* last_use  # per slot
 
+cdef enum:
+    STOPPED = -1  # the step limit once a callback has ended the fit
+
 cdef struct Work:
     Py_ssize_t n_steps, n_rounds, n_entries
 
@@ -62,6 +65,7 @@ cdef struct Solver:
     char* stack  # scratch space; a function that takes some restores this pointer
     char* stack_end
     Work work
+    void* on_round  # NULL, or a Python function of the gap that returns whether to stop
 
 
 cdef inline void* take(Solver* solver, Py_ssize_t n_bytes) except NULL nogil:

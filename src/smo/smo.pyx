@@ -71,6 +71,7 @@ cdef struct Training:
     const Side* sides  # two per machine
     const Py_ssize_t* machines
     Solver* solvers
+    void* on_machine  # NULL, or a Python function
 
 
 cdef int train_task(void* context, Py_ssize_t task, int worker) except -1 nogil:
@@ -78,6 +79,9 @@ cdef int train_task(void* context, Py_ssize_t task, int worker) except -1 nogil:
     cdef Solver solver = job.solvers[worker]  # on this thread's stack, away from the others' cache lines
     train(&solver, &job.plan, job.machines[task], job.sides + 2 * job.machines[task])
     job.solvers[worker].work = solver.work
+    if job.on_machine != NULL:
+        with gil:
+            (<object>job.on_machine)()
     return 0
 
 
@@ -115,7 +119,7 @@ cdef int equip(Solver* solver, list scratch, task, Py_ssize_t n, Py_ssize_t cach
 def train_machines(
     task, result, BoundKernel fast, BoundKernel exact, const double[::1] magnitude,
     const double[::1] roundoff, const Py_ssize_t[::1] machines, Py_ssize_t largest, int n_solvers,
-    int threads_each,
+    int threads_each, on_round=None, on_machine=None,
 ):
     """Trains some machines of `task` into `result`, n_solvers at a time. Returns the counts of work."""
     cdef list scratch = []
@@ -125,10 +129,12 @@ def train_machines(
     job.plan.fast = &fast.kernel
     job.plan.accuracy.magnitude, job.plan.accuracy.roundoff = &magnitude[0], &roundoff[0]
     job.sides, job.machines = <Side*>address(task.sides), &machines[0]
+    job.on_machine = NULL if on_machine is None else <void*>on_machine
     job.solvers = <Solver*>reserve(scratch, n_solvers * sizeof(Solver), True)
     cdef Panel* panels = exact.panels(scratch, n_solvers * threads_each, BATCH)
     for w in range(n_solvers):
         job.solvers[w].exact, job.solvers[w].n_threads = &exact.kernel, threads_each
+        job.solvers[w].on_round = NULL if on_round is None else <void*>on_round
         job.solvers[w].panels = panels + w * threads_each
         equip(&job.solvers[w], scratch, task, largest, task.cache_bytes // n_solvers)
     with nogil:
