@@ -31,6 +31,14 @@ class DataUnavailable(Exception):
     """A real data set is neither on disk nor to be had from OpenML."""
 
 
+def data_file(name: str) -> Path:
+    """A file of the folder FASTML_DATA that has no other source."""
+    path = Path(os.environ.get("FASTML_DATA", ""), name)
+    if not path.exists():
+        raise DataUnavailable(f"{name} is not in the folder FASTML_DATA")
+    return path
+
+
 @cache
 def read(name: str) -> Table:
     stem, target = _OTHER_TARGETS.get(name, (name, "y"))

@@ -1,0 +1,6 @@
+from typing import Any
+
+from fastml._runtime.types import Array
+
+def encode(baskets: list[Any]) -> tuple[Array, Array, list[Any]]: ...
+def frozensets(levels: list[Array], labels: list[Any]) -> Array: ...
