@@ -175,6 +175,8 @@ def pairwise_kernels(
         return check_pair(X, Y, precomputed=True)[0]
     if callable(metric):
         A, B = check_pair(X, Y)
+        if hasattr(metric, "clone_with_theta"):  # a Gaussian process's kernel takes whole matrices
+            return metric(A, None if Y is None else B)
         return distance_matrix(Computed(metric, kwds), A, B, result_type(A, B), thread_count(n_jobs))
     if filter_params:
         taken = inspect.signature(_KERNELS[metric]).parameters
