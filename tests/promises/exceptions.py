@@ -30,6 +30,11 @@ EXPECTED_FAILURES = {
         "test_origin_does_not_matter": "The objective penalises the intercept.",
         "test_units_do_not_matter": "The objective penalises the coefficients in the data's units.",
     },
+    # Gaussian processes and Bayes classifiers
+    "GaussianProcessRegressor": {
+        "test_units_do_not_matter": "Length scales and their bounds are in the data's units.",
+        "test_ctrl_c_*": "Its rows would need a covariance of 29 GB. tests/gaussian_process interrupts a smaller fit.",
+    },
     # Trees and forests
     "*Forest*": {"check_sample_weight_equivalence_*": RANDOMISED},
     # Boosting and ferns
