@@ -1,0 +1,127 @@
+"""Responsibility-weighted sums of the rows, and the means and covariances that they give."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fastml._gaussian.components import Gaussians
+from fastml._gaussian.covariances import MATRIX_FORMS, add_to_diagonal, diagonal
+from fastml._native import expectation
+from fastml._native.gaussians import Tally
+from fastml._runtime.counters import count
+from fastml._runtime.memory import require_memory
+from fastml._runtime.threads import thread_count
+from fastml._runtime.types import Array
+
+TINY = np.finfo(np.float64).tiny
+LONGEST_DRIFT = 32.0  # standard deviations from origin to mean; the variance loses its square in precision
+
+
+def tally_for(form: str, origins: Array) -> Tally:
+    """The layout of a pass's totals. Origins should be near the means: the previous ones will do."""
+    tally = Tally(np.ascontiguousarray(origins, np.float64), 2 if form in MATRIX_FORMS else 1)
+    require_memory(8 * 8 * tally.size, f"{len(origins)} covariances", 'Try covariance_type="diag".')
+    return tally
+
+
+@dataclass
+class Statistics:
+    """Sums over rows, measured from each component's origin. Those of shards with the same origins add."""
+
+    form: str
+    origins: Array
+    weights: Array
+    sums: Array
+    products: Array  # (k, d, d), or their diagonals for "diag" and "spherical"
+    log_likelihood: float = 0.0
+    entropy: float = 0.0  # of the responsibilities
+
+    @classmethod
+    def from_totals(cls, form: str, tally: Tally, totals: Array, *figures: float) -> "Statistics":
+        """`totals` has one row of `tally.size` values for each task of a pass."""
+        return cls(form, tally.origins, *tally.unpack(totals), *figures)
+
+    def __add__(self, other: "Statistics") -> "Statistics":
+        if not np.array_equal(self.origins, other.origins):
+            raise ValueError("Statistics add only if they have the same origins.")
+        parts = ("weights", "sums", "products", "log_likelihood", "entropy")
+        return Statistics(self.form, self.origins, *(getattr(self, p) + getattr(other, p) for p in parts))
+
+    @cached_property
+    def _divisors(self) -> Array:
+        return np.maximum(self.weights, TINY)[:, None]
+
+    @cached_property
+    def shifts(self) -> Array:
+        return self.sums / self._divisors
+
+    @cached_property
+    def means(self) -> Array:
+        """A component without weight stays at its origin."""
+        return self.origins + self.shifts
+
+    @cached_property
+    def scatters(self) -> Array:
+        """Each component's weighted sum of products about its mean, shaped like `products`."""
+        if self.products.ndim == 2:
+            return np.maximum(self.products - self.sums * self.shifts, 0)
+        scaled = self.sums / np.sqrt(self._divisors)
+        scatters = self.products - scaled[:, :, None] * scaled[:, None, :]
+        squares = diagonal("full", scatters)
+        np.maximum(squares, 0, out=squares)
+        return scatters
+
+    def covariances(self, reg_covar: float = 0.0) -> Array:
+        """The maximum-likelihood covariances in this form, with reg_covar added to each variance."""
+        if self.form == "full":
+            covariances = self.scatters / self._divisors[:, None]
+        elif self.form == "tied":
+            covariances = self.scatters.sum(axis=0) / self._divisors.sum()
+        else:
+            covariances = self.scatters / self._divisors
+        if self.form == "spherical":
+            covariances = covariances.mean(axis=1)
+        return add_to_diagonal(self.form, covariances, reg_covar)
+
+    def drifted(self, reg_covar: float = 0.0) -> bool:
+        """Whether a mean is so far from its origin that the pass should be repeated, from the means."""
+        squares = self.scatters if self.products.ndim == 2 else self.scatters.diagonal(0, 1, 2)
+        return bool(
+            (self.sums * self.shifts > LONGEST_DRIFT**2 * (squares + reg_covar * self._divisors)).any()
+        )
+
+
+def gather(
+    X: Array,
+    weights: Array | None,
+    form: str,
+    origins: Array,
+    source: Gaussians | Array,
+    reg_covar: float = 0.0,
+) -> Statistics:
+    """One pass over a checked dense matrix, or up to three if the origins prove to be far from the means.
+
+    The responsibilities are those of the Gaussians `source`, or it holds them: an n x k array, or a label per
+    row (negative for none).
+    """
+    packed = labels = shares = None
+    if isinstance(source, Gaussians):
+        packed = source.packed
+    elif source.shape == (len(X),):
+        labels = np.ascontiguousarray(source, np.int32)
+    elif source.shape == (len(X), len(origins)):
+        shares = np.ascontiguousarray(source, np.float64)
+    else:
+        raise ValueError(
+            f"Responsibilities of shape {source.shape} do not match the rows and the components."
+        )
+    for _ in range(3):
+        tally = tally_for(form, origins)
+        sums = expectation.accumulate(X, weights, tally, packed, labels, shares, thread_count())
+        statistics = Statistics.from_totals(form, tally, *sums)
+        count("gaussian densities", 0 if packed is None else len(X) * len(origins))
+        if not statistics.drifted(reg_covar):
+            break
+        origins = statistics.means
+    return statistics

@@ -1,0 +1,3 @@
+from fastml._runtime.types import Array
+
+def precision_factors(covariances: Array, factors: Array, n_threads: int) -> bool: ...
