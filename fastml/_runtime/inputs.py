@@ -61,11 +61,14 @@ def check_matrix(
     allow_nan: bool = False,
     allow_infinity: bool = False,
     narrow: bool = False,
+    in_place: bool = False,
 ) -> Matrix:
     """X as a checked matrix.
 
     float32 stays float32, and other types become float64. With `narrow`, types that float32 holds
     exactly (booleans, and 8- and 16-bit numbers) become float32 instead. `allow_infinity` needs `allow_nan`.
+    `in_place` is for kernels that read any strides and notice NaN and infinity themselves: a float array
+    is then neither copied nor scanned.
     """
     if type(X) is np.memmap:
         X = np.asarray(X)
@@ -74,9 +77,9 @@ def check_matrix(
     if X.dtype not in _FLOATS:
         single = X.dtype.char == "f" or (narrow and X.itemsize <= 2)
         X = copy_rows(X, np.float32 if single else np.float64)
-    elif isinstance(X, np.ndarray) and not (X.flags.c_contiguous and X.flags.aligned):
+    elif isinstance(X, np.ndarray) and not ((in_place or X.flags.c_contiguous) and X.flags.aligned):
         X = copy_rows(X)
-    if not (allow_nan and allow_infinity) and not math.isfinite(largest_magnitude(X)):
+    if not (in_place or (allow_nan and allow_infinity)) and not math.isfinite(largest_magnitude(X)):
         values = X if isinstance(X, np.ndarray) else X.data
         if not allow_nan or np.isinf(values).any():
             owner = None if estimator is None else type(estimator).__name__
