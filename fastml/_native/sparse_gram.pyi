@@ -1,0 +1,3 @@
+from fastml._runtime.types import Array, Matrix
+
+def gram(X: Matrix, weights: Array, n_threads: int) -> Array: ...
