@@ -1,0 +1,3 @@
+from fastml._runtime.types import Array, Matrix
+
+def apply(X: Matrix, coef: Array, intercept: Array, choose: bool, n_threads: int) -> tuple[Array, bool]: ...

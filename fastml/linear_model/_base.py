@@ -1,0 +1,56 @@
+"""Prediction for every linear model: a subclass only has to set `coef_` and `intercept_`."""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+from sklearn.base import ClassifierMixin, RegressorMixin
+
+from fastml._moments.products import linear_scores
+from fastml._runtime.estimator import Estimator
+from fastml._runtime.inputs import predict_input
+from fastml._runtime.types import Array, Data
+
+
+class LinearModel(Estimator):
+    """A model whose scores are X @ coef_.T + intercept_. Nothing is cached, so both may be edited in place."""
+
+    coef_: Any
+    intercept_: Any
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _scores(self, X: Data, choose: bool = False) -> Array:
+        """(n,) for a 1-D `coef_`, else (n, k). They are float32 if X and `coef_` both are."""
+        X = predict_input(self, X, sparse="csr", in_place=True)
+        coef = self.coef_
+        if type(coef) is not np.ndarray:
+            coef = coef.toarray() if issparse(coef) else np.asarray(coef)
+        scores = linear_scores(X, coef, self.intercept_, choose=choose)
+        single = coef.dtype.char == "f" == X.dtype.char
+        return scores.astype(np.float32) if single and not choose else scores
+
+
+class LinearRegressor(RegressorMixin, LinearModel):
+    def predict(self, X: Data) -> Array:
+        """The fitted linear function at each row of X."""
+        return self._scores(X)
+
+
+class LinearClassifier(ClassifierMixin, LinearModel):
+    """`coef_` has a row per class, or a single one for two classes."""
+
+    classes_: Array
+
+    def decision_function(self, X: Data) -> Array:
+        """A score per row and class. For two classes, one score per row, positive for `classes_[1]`."""
+        scores = self._scores(X)
+        return scores.reshape(-1) if scores.size == len(scores) else scores
+
+    def predict(self, X: Data) -> Array:
+        """The class with the highest score, for each row of X."""
+        winners = self._scores(X, choose=True)
+        return self.classes_.take(winners)
