@@ -131,7 +131,7 @@ def chi2_kernel(X: Data, Y: Data = None, gamma: float = 1.0) -> Array:
     return _decaying(Kind.CHI_SQUARED, *_histograms(X, Y), gamma)
 
 
-_KERNELS: dict[str, Callable[..., Array]] = {
+KERNELS: dict[str, Callable[..., Array]] = {
     "linear": linear_kernel,
     "poly": polynomial_kernel,
     "polynomial": polynomial_kernel,
@@ -169,7 +169,7 @@ def pairwise_kernels(
         Arguments of the kernel: `gamma`, `degree`, `coef0`.
     """
     check_parameters(
-        "pairwise_kernels", _RULES | {"metric": one_of(*_KERNELS, "precomputed") | CALLABLE}, locals()
+        "pairwise_kernels", _RULES | {"metric": one_of(*KERNELS, "precomputed") | CALLABLE}, locals()
     )
     if metric == "precomputed":
         return check_pair(X, Y, precomputed=True)[0]
@@ -179,7 +179,7 @@ def pairwise_kernels(
             return metric(A, None if Y is None else B)
         return distance_matrix(Computed(metric, kwds), A, B, result_type(A, B), thread_count(n_jobs))
     if filter_params:
-        taken = inspect.signature(_KERNELS[metric]).parameters
+        taken = inspect.signature(KERNELS[metric]).parameters
         kwds = {name: value for name, value in kwds.items() if name in taken}
     with thread_limit(thread_count(n_jobs)):
-        return _KERNELS[metric](X, Y, **kwds)
+        return KERNELS[metric](X, Y, **kwds)

@@ -20,6 +20,7 @@ import fastml
 
 SMALL = {"random_state": 0, "n_estimators": 5, "n_clusters": 3, "radius": 12.0}  # for whichever takes them
 METHODS = ("predict", "predict_proba", "decision_function", "score_samples", "transform", "kneighbors")
+FITTED_ROWS_ONLY = ("labels_", "embedding_")  # the answers of a model that takes no queries
 CHILD_SECONDS = 120
 
 
@@ -59,6 +60,10 @@ def each_estimator(condition=lambda model: True):
     return pytest.mark.parametrize("model", kinds, ids=[kind.__name__ for kind in kinds], indirect=True)
 
 
+def takes_queries(model):
+    return any(hasattr(model, name) for name in METHODS)
+
+
 def takes_weights(model):
     return has_fit_parameter(model, "sample_weight")
 
@@ -87,6 +92,7 @@ def threaded_problem(model):
 def answers(model, queries):
     """What each of the model's methods says about the queries, as dense arrays with a row per query."""
     found = {name: getattr(model, name)(queries) for name in METHODS if hasattr(model, name)}
+    found = found or {name: getattr(model, name) for name in FITTED_ROWS_ONLY if hasattr(model, name)}
     if "kneighbors" in found:
         found["distances"], found["kneighbors"] = found["kneighbors"]
     assert found, f"{type(model).__name__} has none of the methods that this suite queries"

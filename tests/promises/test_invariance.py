@@ -9,6 +9,7 @@ from promises.catalog import (
     each_estimator,
     expected_failure,
     problem,
+    takes_queries,
     takes_weights,
     threaded_problem,
 )
@@ -79,7 +80,7 @@ def test_thread_count_does_not_change_a_bit(model):
     assert_same(answers(model.fit(X, y), queries), expected)
 
 
-@each_estimator()
+@each_estimator(takes_queries)
 def test_batching_does_not_change_a_bit(model):
     X, y, queries = threaded_problem(model)
     whole = answers(model.fit(X, y), queries)

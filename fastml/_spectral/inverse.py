@@ -1,0 +1,39 @@
+"""Solves with a positive definite matrix, so that its smallest eigenvalues become the largest."""
+
+from functools import partial
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+from scipy.sparse import issparse
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+from scipy.sparse.linalg import splu
+
+from fastml._runtime.memory import require_memory
+from fastml._runtime.types import Matrix
+from fastml._spectral.lanczos import Operator
+
+SPARSE_SLOWDOWN = 4  # a sparse factorisation's time per operation on the envelope, over a dense one's
+
+
+def dense_cost(n: int) -> float:
+    """Of a Cholesky factorisation, in operations."""
+    return n**3 / 3
+
+
+def sparse_cost(matrix: Matrix) -> float:
+    """An estimate in the same unit, from the matrix's envelope in a good order. Its diagonal must be stored."""
+    place = np.argsort(reverse_cuthill_mckee(matrix, symmetric_mode=True))
+    widths = place - np.minimum.reduceat(place[matrix.indices], matrix.indptr[:-1])
+    return SPARSE_SLOWDOWN * float(np.square(widths, dtype=np.float64).sum())
+
+
+def inverse_of(matrix: Matrix) -> Operator:
+    """The matrix is dense or CSR, and may be overwritten."""
+    n = matrix.shape[0]
+    if issparse(matrix):
+        if sparse_cost(matrix) < dense_cost(n):
+            return splu(matrix.T, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}).solve
+        require_memory(8 * n * n, f"The factors of a well-connected graph of {n} rows", "Use fewer rows.")
+        matrix = matrix.toarray()
+    factor = cho_factor(matrix.T, lower=True, overwrite_a=True, check_finite=False)
+    return partial(cho_solve, factor, check_finite=False)
