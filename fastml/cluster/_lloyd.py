@@ -84,7 +84,7 @@ def lloyd(
         bounds_hold = bool(totals.sizes.all()) or not _refill(points, centres, assigner.labels, totals)
         totals.recentre(centres, shifts, None, points.n_threads)
         stop = report is not None and report(centres, assigner.labels)
-        if stop := stop or (bounds_hold and (not moved or shifts @ shifts <= threshold)):
+        if stop := stop or (bounds_hold and (not moved or float(shifts @ shifts) <= threshold)):
             break
     count("iterations", iteration + 1)
     final = publish(centres)

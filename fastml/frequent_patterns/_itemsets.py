@@ -1,7 +1,6 @@
 """Frequent itemsets. One search, in src/itemsets/eclat.pyx, serves under both of the usual names."""
 
 import math
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -113,7 +112,7 @@ def _mine(held: Matrix, min_count: int, max_len: int | None, n_threads: int) -> 
     if not len(columns):
         return []
     rows, budget = held[:, columns].tocsr(), available_memory()
-    arrays: Any = (
+    arrays = (
         rows.indptr.astype(np.int64),
         rows.indices.astype(np.int32, copy=False),
         columns.astype(np.int32),

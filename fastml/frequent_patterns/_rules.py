@@ -117,7 +117,8 @@ class _Itemsets:
             self.evidence = Evidence(read_baskets(table, set(self.labels) <= set(table.columns), True))
         self.n = float(getattr(df, "attrs", {}).get("n_baskets", n_baskets or 1))
         self.whole = table is None and bool((np.rint(supports * self.n) / self.n == supports).all())
-        self.n, self.count = (self.n, np.rint(supports * self.n)) if self.whole else (1.0, supports)
+        self.n = self.n if self.whole else 1.0
+        self.count: Array = np.rint(supports * self.n) if self.whole else supports
 
     def splits(self, min_confidence: float) -> Iterator[Array]:
         arrays = self.table.indptr.astype(np.int64), self.table.indices.astype(np.int32)
@@ -128,12 +129,13 @@ class _Itemsets:
             if self.needs_parts and splits[1:3].min() < 0:
                 side, split = np.argwhere(splits[1:3] < 0)[0]
                 raise KeyError(
-                    f"df lacks the support of {set(self._part(*splits[::3, split], side))}, a part of one of its "
+                    f"df lacks the support of {set(self._part(splits[:, split], side))}, a part of one of its "
                     "itemsets. Filter the rules rather than the itemsets, or pass support_only=True."
                 )
             yield splits
 
-    def _part(self, itemset: int, mask: int, side: int) -> frozenset[Any]:
+    def _part(self, split: Array, side: int) -> frozenset[Any]:
+        itemset, mask = split[::3]
         codes = self.table.indices[self.table.indptr[itemset] : self.table.indptr[itemset + 1]]
         return frozenset(self.labels[code] for k, code in enumerate(codes) if mask >> k & 1 == side)
 
@@ -141,7 +143,7 @@ class _Itemsets:
         """The antecedents and the consequents, as frozensets."""
         parts = self.sets[splits[1:3]]
         for side, split in np.argwhere(splits[1:3] < 0):
-            parts[side, split] = self._part(*splits[::3, split], side)
+            parts[side, split] = self._part(splits[:, split], side)
         return parts
 
     def counts(self, splits: Array) -> Counts:

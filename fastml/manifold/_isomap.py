@@ -144,7 +144,11 @@ class Isomap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     def _decompose(self, distances: Array, n_threads: int) -> None:
         """Finds the eigenpairs, and takes `_unit` back out of the distances."""
-        n, k, blocks = len(distances), self.n_components, slices(*distances.shape, CACHED_VALUES)
+        n, k, blocks = (
+            len(distances),
+            self.n_components,
+            slices(len(distances), len(distances), CACHED_VALUES),
+        )
         self._mean_squares = np.empty(n)
 
         def square(block: int) -> None:
@@ -192,7 +196,7 @@ class Isomap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             -0.5 / self._unit, roots, out=np.zeros(len(roots)), where=roots > 0
         )
         dtype = np.float32 if distances.dtype == np.float32 else np.float64
-        return np.require(distances, dtype, "CA"), axes, self._mean_squares @ axes
+        return np.require(distances, dtype, ("C", "A")), axes, self._mean_squares @ axes
 
     def transform(self, X: Data) -> Array:
         """Place new rows by their distances to the fitted ones, through their neighbours among those."""

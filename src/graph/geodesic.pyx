@@ -125,7 +125,8 @@ cdef int settle(const Graph* graph, const int32_t* order, vd* distances, uint8_t
 
 cdef int search_task(void* context, Py_ssize_t task, int worker) except -1 nogil:
     cdef const Graph* graph = <Graph*>context
-    cdef Py_ssize_t i, lane, column, n = graph.n, first = task * SOURCES, n_sources = min(<Py_ssize_t>SOURCES, n - first)
+    cdef Py_ssize_t i, lane, column, n = graph.n, first = task * SOURCES
+    cdef Py_ssize_t n_sources = min(<Py_ssize_t>SOURCES, n - first)
     cdef Scratch scratch = Scratch(NULL)
     cdef double* distances
     cdef int32_t* order

@@ -9,11 +9,16 @@ PARAMETERS = {
     "OneClassSVM": {"tol": 1e-9},
     "NuSVC": {"nu": 0.3},
     "SVCCV": {"tol": 1e-9, "Cs": [0.5, 2], "gammas": 2},
+    # Embeddings
+    "Isomap": {"radius": None},
     # Trees and forests
     "IsolationForest": {"n_estimators": 20},
     # Boosting and ferns
     "HistGradientBoosting*": {"max_iter": 10, "min_samples_leaf": 1},
 }
+
+# These hold an n x n array, so the tests on many rows give them fewer.
+QUADRATIC = ("GaussianProcessRegressor", "Isomap", "SpectralClustering", "SpectralEmbedding")
 
 TAKES_INFINITY = ("HistGradientBoostingClassifier", "HistGradientBoostingRegressor")  # as in scikit-learn
 
@@ -33,7 +38,6 @@ EXPECTED_FAILURES = {
     # Gaussian processes and Bayes classifiers
     "GaussianProcessRegressor": {
         "test_units_do_not_matter": "Length scales and their bounds are in the data's units.",
-        "test_ctrl_c_*": "Its rows would need a covariance of 29 GB. tests/gaussian_process interrupts a smaller fit.",
     },
     # Trees and forests
     "*Forest*": {"check_sample_weight_equivalence_*": RANDOMISED},

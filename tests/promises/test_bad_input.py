@@ -12,6 +12,7 @@ from promises.catalog import (
     each_estimator,
     exit_code_in_fork,
     problem,
+    takes_queries,
     takes_sparse,
     takes_weights,
 )
@@ -90,8 +91,9 @@ def test_malformed_sparse_matrix_is_refused(model):
         getattr(malformed, part)[7] = value
         with pytest.raises(ValueError, match="malformed"):
             model.fit(malformed, y)
-        with pytest.raises(ValueError, match="malformed"):
-            answers(model, malformed)
+        if takes_queries(model):
+            with pytest.raises(ValueError, match="malformed"):
+                answers(model, malformed)
 
 
 @each_estimator()

@@ -7,7 +7,15 @@ import pandas as pd
 import polars as pl
 import pytest
 import scipy.sparse as sp
-from promises.catalog import answers, assert_close, assert_same, each_estimator, problem, takes_sparse
+from promises.catalog import (
+    answers,
+    assert_close,
+    assert_same,
+    each_estimator,
+    problem,
+    takes_queries,
+    takes_sparse,
+)
 from sklearn.base import is_classifier
 
 
@@ -65,7 +73,7 @@ def test_labels_of_any_kind(model):
         np.testing.assert_array_equal(model.classes_, classes)
 
 
-@each_estimator()
+@each_estimator(takes_queries)
 def test_columns_in_another_order_are_refused(model):
     X, y, queries = problem(model)
     model.fit(LAYOUTS["pandas"](X), y)

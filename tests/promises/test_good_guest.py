@@ -13,8 +13,10 @@ from promises.catalog import (
     each_estimator,
     exit_code_in_fork,
     problem,
+    takes_queries,
     threaded_problem,
 )
+from promises.exceptions import QUADRATIC
 from sklearn.base import clone
 
 RUN_SECONDS = 0.4
@@ -73,10 +75,12 @@ def test_ctrl_c_is_answered_and_leaves_a_whole_model(model, interrupt):
     X, y, queries = problem(model)
     expected = answers(model.fit(X, y), queries)
     rng = np.random.default_rng(0)
-    large_X, large_y = 30 * rng.random((60_000, 24)), rng.choice(y, 60_000)
+    n_rows = 2000 if type(model).__name__ in QUADRATIC else 60_000
+    large_X, large_y = 30 * rng.random((n_rows, 24)), rng.choice(y, n_rows)
 
     assert interrupt(lambda: answers(model.fit(large_X, large_y), large_X[:1500])) < ANSWER_SECONDS
     if model.n_features_in_ == X.shape[1]:
         assert_same(answers(model, queries), expected)
     else:  # a fit had finished
-        assert all(len(value) == 2 for value in answers(model, large_X[:2]).values())
+        n_answers = 2 if takes_queries(model) else n_rows
+        assert all(len(value) == n_answers for value in answers(model, large_X[:2]).values())
