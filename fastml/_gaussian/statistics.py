@@ -15,7 +15,7 @@ from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array
 
 TINY = np.finfo(np.float64).tiny
-LONGEST_DRIFT = 32.0  # standard deviations from origin to mean; the variance loses its square in precision
+LONGEST_DRIFT = 1e3  # standard deviations from origin to mean; the variance loses its square in precision
 
 
 def tally_for(form: str, origins: Array) -> Tally:
@@ -84,12 +84,36 @@ class Statistics:
             covariances = covariances.mean(axis=1)
         return add_to_diagonal(self.form, covariances, reg_covar)
 
-    def drifted(self, reg_covar: float = 0.0) -> bool:
+    def drifted(self, reg_covar: float | Array = 0.0) -> bool:
         """Whether a mean is so far from its origin that the pass should be repeated, from the means."""
         squares = self.scatters if self.products.ndim == 2 else self.scatters.diagonal(0, 1, 2)
         return bool(
             (self.sums * self.shifts > LONGEST_DRIFT**2 * (squares + reg_covar * self._divisors)).any()
         )
+
+
+def gather_once(
+    X: Array, weights: Array | None, form: str, tally: Tally, source: Gaussians | Array
+) -> Statistics:
+    """One pass over a checked dense matrix.
+
+    The responsibilities are those of the Gaussians `source`, or it holds them: an n x k array, or a label per
+    row (negative for none).
+    """
+    packed = labels = shares = None
+    if isinstance(source, Gaussians):
+        packed = source.packed
+        count("gaussian densities", len(X) * source.k)
+    elif source.shape == (len(X),):
+        labels = np.ascontiguousarray(source, np.int32)
+    elif source.shape == (len(X), len(tally.origins)):
+        shares = np.ascontiguousarray(source, np.float64)
+    else:
+        raise ValueError(
+            f"Responsibilities of shape {source.shape} do not match the rows and the components."
+        )
+    sums = expectation.accumulate(X, weights, tally, packed, labels, shares, thread_count())
+    return Statistics.from_totals(form, tally, *sums)
 
 
 def gather(
@@ -98,29 +122,11 @@ def gather(
     form: str,
     origins: Array,
     source: Gaussians | Array,
-    reg_covar: float = 0.0,
+    reg_covar: float | Array = 0.0,
 ) -> Statistics:
-    """One pass over a checked dense matrix, or up to three if the origins prove to be far from the means.
-
-    The responsibilities are those of the Gaussians `source`, or it holds them: an n x k array, or a label per
-    row (negative for none).
-    """
-    packed = labels = shares = None
-    if isinstance(source, Gaussians):
-        packed = source.packed
-    elif source.shape == (len(X),):
-        labels = np.ascontiguousarray(source, np.int32)
-    elif source.shape == (len(X), len(origins)):
-        shares = np.ascontiguousarray(source, np.float64)
-    else:
-        raise ValueError(
-            f"Responsibilities of shape {source.shape} do not match the rows and the components."
-        )
+    """`gather_once`, repeated from the means if the origins prove to be far from them."""
     for _ in range(3):
-        tally = tally_for(form, origins)
-        sums = expectation.accumulate(X, weights, tally, packed, labels, shares, thread_count())
-        statistics = Statistics.from_totals(form, tally, *sums)
-        count("gaussian densities", 0 if packed is None else len(X) * len(origins))
+        statistics = gather_once(X, weights, form, tally_for(form, origins), source)
         if not statistics.drifted(reg_covar):
             break
         origins = statistics.means

@@ -4,6 +4,9 @@
 PARAMETERS = {
     # Neighbours and clustering
     "KNeighborsTransformer": {"n_neighbors": 3},
+    # Mixtures
+    "*GaussianMixture": {"n_components": 2},
+    "DirichletProcessMixture": {"n_sweeps": 5},
     # Support vector machines
     "*SV[CR]": {"tol": 1e-9},
     "OneClassSVM": {"tol": 1e-9},
@@ -29,6 +32,11 @@ EXPECTED_FAILURES = {
     # Neighbours and clustering
     "KNeighbors[CR]*": {"check_sample_weight_equivalence_*": "n_neighbors counts rows, not weight."},
     "*KMeans": {"check_sample_weight_equivalence_*": RANDOMISED},
+    # Mixtures
+    "*GaussianMixture": {
+        "check_sample_weight_equivalence_*": RANDOMISED,
+        "test_units_do_not_matter": "reg_covar is in the data's units.",
+    },
     # Support vector machines
     "NuSVC": {"check_class_weight_classifiers": "With class weights this unequal, no useful nu is feasible."},
     "LinearSV[CR]": {

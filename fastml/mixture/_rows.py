@@ -1,0 +1,104 @@
+"""The training rows of a mixture, and the passes that turn them into statistics."""
+
+from functools import cached_property
+
+import numpy as np
+
+from fastml._gaussian import Gaussians, Statistics, add_to_diagonal, gather, precision_factors, tally_for
+from fastml._gaussian.statistics import gather_once
+from fastml._native.gaussians import Tally
+from fastml._runtime.inputs import largest_magnitude
+from fastml._runtime.types import Array
+from fastml.cluster import KMeans, kmeans_plusplus
+
+LARGEST_VALUE = 1e150  # whose square can still be summed
+RANDOM_CHUNK = 1 << 20  # responsibilities drawn at a time
+SUBTRACT_FROM_WORK = 1 << 19  # n k d^2, below which the Python of a subtraction costs more than it saves
+LARGEST_CANCELLATION = 1e6
+
+
+class _Pooled(Statistics):
+    """Tied statistics whose `products` are already the pooled scatter."""
+
+    @cached_property
+    def scatters(self) -> Array:
+        return self.products[None]
+
+
+class TrainingRows:
+    """Rows of positive weight. Variances under `slack` need not be resolved, since that much is added later."""
+
+    def __init__(self, X: Array, weights: Array | None, form: str, slack: float) -> None:
+        if weights is not None and not weights.all():
+            X, weights = X[weights > 0], weights[weights > 0]
+        if largest_magnitude(X) > LARGEST_VALUE:
+            raise ValueError(f"X has values beyond {LARGEST_VALUE:g}, whose squares overflow. Scale it down.")
+        self.X, self.weights, self.form = X, weights, form
+        self.slack: float | Array = slack
+        self.n, self.d = X.shape
+        self.total = float(self.n if weights is None else weights.sum())
+        self._subtracts = form == "tied"
+
+    @cached_property
+    def whole(self) -> Statistics:
+        """Of all the rows as one component."""
+        origin = self.X[:: self.n // 32 + 1].mean(axis=0, dtype=np.float64, keepdims=True)
+        return gather(self.X, self.weights, self.form, origin, np.zeros(self.n, np.int32))
+
+    def sample_covariance(self) -> Array:
+        """Unbiased, where the weights can be counts. It has the shape of one component's."""
+        covariance = self.whole.covariances() * (self.total / max(self.total - 1, self.total / 2))
+        return covariance if self.form == "tied" else covariance[0]
+
+    def start(self, method: str, k: int, rng: np.random.RandomState) -> Statistics:
+        """The statistics of first responsibilities. Random numbers are used as scikit-learn uses them."""
+        if method == "random":
+            return self._random_start(k, rng)
+        if method == "kmeans" and k == 1:
+            return self.whole
+        if method == "kmeans":
+            clusters = KMeans(k, n_init=1, random_state=rng).fit(self.X, sample_weight=self.weights)
+            return gather(
+                self.X, self.weights, self.form, clusters.cluster_centers_, clusters.labels_, self.slack
+            )
+        if method == "k-means++":
+            seeds = kmeans_plusplus(self.X, k, sample_weight=self.weights, random_state=rng)[0]
+        else:
+            chances = None if self.weights is None else self.weights / self.total
+            seeds = self.X[rng.choice(self.n, k, replace=False, p=chances)]
+        return gather(seeds, None, self.form, seeds, np.arange(k))
+
+    def _random_start(self, k: int, rng: np.random.RandomState) -> Statistics:
+        tally, step = tally_for(self.form, self.whole.means.repeat(k, axis=0)), RANDOM_CHUNK // k + 1
+
+        def part(first: int) -> Statistics:
+            rows = slice(first, first + step)
+            shares = rng.uniform(size=(len(self.X[rows]), k))
+            shares /= shares.sum(axis=1, keepdims=True)
+            weights = None if self.weights is None else self.weights[rows]
+            return gather_once(self.X[rows], weights, self.form, tally, shares)
+
+        return sum(map(part, range(step, self.n, step)), part(0))
+
+    def expect(self, gaussians: Gaussians, origins: Array) -> Statistics:
+        """The E step, and the sums that the M step needs."""
+        if self._subtracts and self.n * gaussians.k * self.d**2 > SUBTRACT_FROM_WORK:
+            if statistics := self._by_subtraction(gaussians, origins):
+                return statistics
+            self._subtracts = False
+        return gather(self.X, self.weights, self.form, origins, gaussians, self.slack)
+
+    def _by_subtraction(self, gaussians: Gaussians, origins: Array) -> Statistics | None:
+        """A tied scatter is the total one, which never changes, less that of the means. None if that cancels."""
+        sums, total = (
+            gather_once(self.X, self.weights, "tied", Tally(origins, 0), gaussians),
+            self.whole.products[0],
+        )
+        apart = (origins - self.whole.origins + sums.shifts) * np.sqrt(sums.weights)[:, None]
+        within = total - np.einsum("ka,kb->ab", apart, apart)
+        scatter = add_to_diagonal("tied", within.copy(), self.slack * self.total)
+        if not scatter.diagonal().min() > 0:
+            return None
+        if (total.diagonal() @ precision_factors("tied", scatter) ** 2).max() > LARGEST_CANCELLATION:
+            return None
+        return _Pooled("tied", origins, sums.weights, sums.sums, within, sums.log_likelihood, sums.entropy)
