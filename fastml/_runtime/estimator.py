@@ -15,15 +15,8 @@ Value = TypeVar("Value")
 _TRANSIENT = ("_derived", "_watch")
 
 
-class Estimator(BaseEstimator):
-    """scikit-learn's protocol, plus a rule per parameter in `_rules` and the cache behind `derived`."""
-
-    _rules: ClassVar[dict[str, Rule]] = {}
-    n_features_in_: int
-
-    def _store(self, arguments: dict[str, Any]) -> None:
-        """Keeps a constructor's arguments, given as its `locals()`."""
-        self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
+class Derives:
+    """Owns the cache behind `derived`. A model that is not an estimator inherits only this."""
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
@@ -31,7 +24,24 @@ class Estimator(BaseEstimator):
             self.__dict__["_derived"] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name not in _TRANSIENT}
+        state = cast(dict[str, Any], super().__getstate__())
+        return {name: value for name, value in state.items() if name not in _TRANSIENT}
+
+    def _forget_all_but(self, name: str) -> None:
+        """Drops the other derived forms, after an attribute was changed in place."""
+        cache = self.__dict__.get("_derived", {})
+        self.__dict__["_derived"] = {build: cache[build] for build in cache if build.__name__ == name}
+
+
+class Estimator(Derives, BaseEstimator):
+    """scikit-learn's protocol, plus a rule per parameter in `_rules`."""
+
+    _rules: ClassVar[dict[str, Rule]] = {}
+    n_features_in_: int
+
+    def _store(self, arguments: dict[str, Any]) -> None:
+        """Keeps a constructor's arguments, given as its `locals()`."""
+        self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
 
 
 class derived(Generic[Value]):
