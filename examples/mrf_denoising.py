@@ -24,7 +24,9 @@ unary = (noisy[..., None] - levels) ** 2 / (2 * noise**2)
 six_labels = MarkovRandomField.grid(unary, pairwise=np.minimum(abs(levels[:, None] - levels), 2))
 
 figure, rows = plt.subplots(2, 4, figsize=(12, 6.6), layout="constrained")
-for axes, truth, seen, field in zip(rows, (binary, grey), (flipped, noisy), (two_labels, six_labels), strict=True):
+for axes, truth, seen, field in zip(
+    rows, (binary, grey), (flipped, noisy), (two_labels, six_labels), strict=True
+):
     images = {
         "Original": truth,
         "Noisy": seen,

@@ -137,7 +137,9 @@ def inference(name: str, share: float, first: bool) -> Case:
         "pyagrum Shafer-Shenoy": partial(_marginals_pyagrum, "ShaferShenoyInference", share, first),
     }
     title = f"{name} marginals, {share:.0%} observed, {'first call' if first else 'repeated'}"
-    return Case(NETWORKS, title, network(name), contestants, agreement(share), quick=name == "alarm" and first)
+    return Case(
+        NETWORKS, title, network(name), contestants, agreement(share), quick=name == "alarm" and first
+    )
 
 
 def learning(name: str, n_rows: int, structure: bool) -> Case:
@@ -192,7 +194,9 @@ def _energy(data: Dataset, labels: Any) -> float:
 
 
 def cuts(side: int, n_labels: int, noise: float, smoothness: float) -> Case:
-    quality = Quality("energy", _energy, 1e-10 if n_labels == 2 else 1e-4, relative=True, higher_is_better=False)
+    quality = Quality(
+        "energy", _energy, 1e-10 if n_labels == 2 else 1e-4, relative=True, higher_is_better=False
+    )
     title = f"{side} x {side}, {n_labels} labels, noise {noise:g}"
     data = noisy_image(side, n_labels, noise, smoothness)
     return Case(CUTS, title, data, {"fastml": _cut, "pymaxflow": _cut_pymaxflow}, quality, quick=side < 100)
