@@ -73,3 +73,26 @@ def check_weights(sample_weight: Data, n_rows: int) -> Array | None:
     if not weights.any():
         raise ValueError("Every weight in sample_weight is zero.")
     return weights
+
+
+def positions_among(known: Array, values: Array, name: str) -> Array:
+    """Where each of a checked column of values stands among the distinct `known` ones (intp)."""
+    whole = values.dtype.kind in "iu"
+    distinct, codes = encode_labels(values) if whole else np.unique(values, return_inverse=True)
+    position = {value: at for at, value in enumerate(known.tolist())}
+    if unknown := [value for value in distinct.tolist() if value not in position]:
+        raise ValueError(f"{name} holds {unknown[:5]}, which are not among the expected values {known}.")
+    return np.array([position[value] for value in distinct.tolist()], np.intp)[codes]
+
+
+def streamed_classes(estimator: Any, classes: Data) -> Array:
+    """The sorted classes for a call to `partial_fit`. The first call must list them, and later ones may."""
+    known = getattr(estimator, "classes_", None)
+    if classes is None:
+        if known is None:
+            raise ValueError("The first call to partial_fit needs `classes`: every label that may come.")
+        return known
+    listed = encode_labels(check_target(estimator, classes, len(classes)))[0]
+    if known is not None and not np.array_equal(known, listed):
+        raise ValueError(f"classes is {listed}, but an earlier call had {known}.")
+    return listed
