@@ -2,17 +2,22 @@
 
 from importlib import import_module
 from importlib.util import find_spec
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from fastml._runtime.config import show_config
 from fastml._runtime.threads import thread_limit
 
+if TYPE_CHECKING:
+    from fastml._storage.files import load, save
+
 __version__ = "0.1.0.dev0"
-__all__ = ["show_config", "thread_limit"]
+__all__ = ["load", "save", "show_config", "thread_limit"]
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
     """Imports a public package on first use, so that `fastml.svm` works after `import fastml`."""
+    if name in ("load", "save"):
+        return getattr(import_module("fastml._storage.files"), name)
     if name.isidentifier() and not name.startswith("_") and find_spec(f"fastml.{name}"):
         return import_module(f"fastml.{name}")
     raise AttributeError(f"module 'fastml' has no attribute {name!r}")

@@ -8,11 +8,12 @@ from sklearn.base import BaseEstimator
 
 from fastml._runtime.parameters import Rule, check_parameters
 from fastml._runtime.progress import Reporting
+from fastml._runtime.versions import FORMAT, check_format
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 Value = TypeVar("Value")
 
-_TRANSIENT = ("_derived", "_watch")
+TRANSIENT = ("_derived", "_watch")
 
 
 class Derives:
@@ -25,7 +26,11 @@ class Derives:
 
     def __getstate__(self) -> dict[str, Any]:
         state = cast(dict[str, Any], super().__getstate__())
-        return {name: value for name, value in state.items() if name not in _TRANSIENT}
+        return {name: value for name, value in state.items() if name not in TRANSIENT} | {"_format": FORMAT}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_format(state.pop("_format", FORMAT))
+        self.__dict__.update(state)
 
     def _forget_all_but(self, name: str) -> None:
         """Drops the other derived forms, after an attribute was changed in place."""

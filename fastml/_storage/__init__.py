@@ -1,0 +1,1 @@
+"""Model files: `save` and `load`. docs/model_files.md describes the format."""
