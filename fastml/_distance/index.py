@@ -12,11 +12,13 @@ from fastml._distance.metrics import Kind, Metric
 from fastml._distance.planner import plan
 from fastml._distance.searchers import Searcher
 from fastml._native.collect import Neighbors, TooManyNeighbors
+from fastml._runtime.inputs import check_matrix
 from fastml._runtime.memory import ALWAYS_FITS, available_memory, require_memory
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Matrix
 
 BYTES_PER_NEIGHBOR = 16
+_SETTINGS = ("metric", "algorithm", "k", "kept")
 
 
 class Index:
@@ -57,9 +59,19 @@ class Index:
         return self.searcher.matrix() if self._rows is None else self._rows
 
     def __getstate__(self) -> dict[str, Any]:
-        state = self.__dict__ | {"_rows": self.embedded_rows()}
-        state.pop("searcher", None)
-        return state
+        return {"rows": self.embedded_rows()} | {name: getattr(self, name) for name in _SETTINGS}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.metric, self.algorithm, self.k, self.kept = (state[name] for name in _SETTINGS)
+        self._rows = check_matrix(
+            state["rows"], "rows", sparse="csr", allow_nan=self.metric.kind == Kind.NAN_SQUARED
+        )
+        (self.n_rows, self.width), self.sparse = self._rows.shape, issparse(self._rows)
+        if self.kept is not None:
+            self.kept = np.unique(np.arange(self.n_rows)[self.kept])
+        self.size = self.n_rows if self.kept is None else len(self.kept)
+        if not (self.size > 0 and self.k > 0):
+            raise ValueError("An index needs rows to find, and a positive number of neighbours.")
 
     def _batches(self, queries: Matrix, leave_self_out: bool) -> Iterator[tuple[slice, Matrix, Neighbors]]:
         n_queries, skip = queries.shape[0], None

@@ -10,7 +10,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, column_or_1d
 
 from fastml._native import vote
-from fastml._runtime.estimator import fitting
+from fastml._runtime.estimator import derived, fitting
 from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import CALLABLE, NONE, Rule, one_of
 from fastml._runtime.targets import check_target, check_weights, encode_labels
@@ -99,6 +99,15 @@ class VotingClassifier(ClassifierMixin, Voting):
     def _all_classes(self) -> list[Array]:
         return list(self.classes_) if self.outputs_2d_ else [np.asarray(self.classes_)]
 
+    @derived
+    def _checked_labels(self) -> Array:
+        labels = np.ascontiguousarray(self._labels, np.int32)
+        if labels.shape != (len(self._n_classes), self._index.n_rows) or not (
+            labels.min() >= 0 and (labels.max(axis=1) < self._n_classes).all()
+        ):
+            raise ValueError("The model's labels do not match its rows and classes.")
+        return labels
+
     def _decide(self, X: Data, want_shares: bool) -> list[Array]:
         found, weights = self._ballots(X)
         n_queries, n_threads, answers = len(found.indptr) - 1, thread_count(self.n_jobs), []
@@ -107,7 +116,13 @@ class VotingClassifier(ClassifierMixin, Voting):
         for output, (classes, n_classes) in enumerate(zip(self._all_classes(), self._n_classes, strict=True)):
             shares = np.zeros((n_queries, n_classes)) if want_shares else None
             winners = vote.tally(
-                found.indices, found.indptr, weights, self._labels[output], n_classes, shares, n_threads
+                found.indices,
+                found.indptr,
+                weights,
+                self._checked_labels[output],
+                n_classes,
+                shares,
+                n_threads,
             )
             answer = classes[winners] if shares is None else shares
             if (undecided := winners < 0).any():
@@ -144,7 +159,7 @@ class VotingRegressor(RegressorMixin, Voting):
     def predict(self, X: Data) -> Array:
         """The weighted mean of the neighbours' targets. X=None predicts each fitted row from the others."""
         found, weights = self._ballots(X)
-        targets = self._targets.reshape(len(self._targets), -1)
+        targets = self._targets.reshape(self._index.n_rows, -1)
         means = vote.average(found.indices, found.indptr, weights, targets, thread_count(self.n_jobs))
         if (undecided := np.isnan(means[:, 0])).any():
             self._check_undecided(undecided, found)

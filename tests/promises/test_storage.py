@@ -3,6 +3,7 @@
 import io
 import warnings
 from contextlib import suppress
+from enum import Enum
 
 import joblib
 import numpy as np
@@ -59,6 +60,8 @@ def altered(value, path="model"):
     """(where, a copy of the value with one thing changed inside). Of a long list, only the first item changes."""
     if isinstance(value, bool):
         yield path, not value
+    elif isinstance(value, Enum):
+        yield from ((path, member) for member in type(value))
     elif isinstance(value, int | float | np.number):
         yield from (
             (path, type(value)(other)) for other in (0, 1, 100, -100 * isinstance(value, int | float))
