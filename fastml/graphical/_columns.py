@@ -42,6 +42,12 @@ def _factorize(column: Any) -> tuple[list[Any], Array, bool]:
     if hasattr(getattr(column, "array", column), "categories"):  # a pandas categorical
         column = getattr(column, "array", column)
         return column.categories.tolist(), column.codes, True
+    if hasattr(column, "to_physical") and type(column.dtype).__name__ == "Enum":  # its polars counterpart
+        return (
+            column.dtype.categories.to_list(),
+            column.to_physical().cast(int).fill_null(-1).to_numpy(),
+            True,
+        )
     if hasattr(column, "factorize") and not (
         isinstance(column.dtype, np.dtype) and column.dtype.kind in "iu"
     ):
@@ -133,7 +139,7 @@ def encode(columns: dict[Hashable, Any], known: States, kept: Array | None = Non
     require_memory(2 * n_rows_of(columns) * len(columns), "The encoded data")
     encoded = {name: _encode_column(name, column, known.get(name), kept) for name, column in columns.items()}
     sizes = np.array([len(states) for states, _ in encoded.values()])
-    codes = np.array([column for _, column in encoded.values()], code_type(sizes))
+    codes: Array = np.array([column for _, column in encoded.values()], code_type(sizes))
     if (codes.max(axis=1) >= sizes).any():
         raise ValueError("A categorical column of data has codes beyond its categories.")
     return {name: states for name, (states, _) in encoded.items()}, codes

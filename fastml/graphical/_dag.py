@@ -30,7 +30,8 @@ def find_cycle(parents: Parents) -> list[int]:
     stuck = set(range(len(parents))).difference(topological_order(parents))
     if not stuck:
         return []
-    v, path = min(stuck), {}
+    v = min(stuck)
+    path: dict[int, int] = {}
     while v not in path:
         path[v] = len(path)
         v = next(parent for parent in parents[v] if parent in stuck)

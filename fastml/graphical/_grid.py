@@ -17,7 +17,7 @@ from fastml._runtime.memory import require_memory
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array
 from fastml.graphical._factors import FactorGraph, as_table, check_energies, frozen, starts
-from fastml.graphical._junction import MAX_ENTRIES, JunctionTree, impossible, refuse
+from fastml.graphical._junction import JunctionTree, impossible
 from fastml.graphical._model import check_options
 from fastml.graphical._names import Pixels
 from fastml.graphical._undirected import Field
@@ -25,6 +25,7 @@ from fastml.graphical._undirected import Field
 MAX_PIXELS = 2**31 - 1
 NODE_BYTES = 84  # of the flow network and the labels, per pixel, at most
 ROUNDING = 1e-13  # of a sum of energies, relative to the largest
+WINDOW_PIXELS = 4096
 _TRIPLES_PER_BLOCK = 1 << 18
 
 Slices = tuple[slice, ...]
@@ -113,6 +114,10 @@ class MarkovGrid(Field):
     _advice = "Use `graph_cut`, `loopy_marginals` or `gibbs`."
 
     def __init__(self, unary: Any, pairwise: Any, weights: Any = None) -> None:
+        if np.ma.is_masked(unary):
+            raise ValueError(
+                "unary has masked entries. Fill them with 0 for no preference, or inf to forbid."
+            )
         unary = np.asarray(unary)
         if unary.dtype.kind not in "fiub":
             raise TypeError(f"unary must hold real numbers, not {unary.dtype}.")
@@ -174,10 +179,10 @@ class MarkovGrid(Field):
         """Labels of finite energy that agree with the evidence. The exact cut for two labels starts from 0."""
         unary = self._arrays[0]
         if self._forbids:
-            known = np.flatnonzero(state >= 0) if state is not None else []
-            if np.isinf(unary).all(axis=1).any() or (
-                state is not None and np.isinf(unary[known, state[known]]).any()
-            ):
+            allowed = np.isfinite(unary)
+            if state is not None:
+                allowed[state >= 0] &= state[state >= 0, None] == np.arange(unary.shape[1])
+            if not allowed.any(axis=1).all():
                 raise impossible()
         if unary.shape[1] == 2:
             return np.zeros(len(unary), np.int32)
@@ -244,17 +249,15 @@ class MarkovGrid(Field):
         )
 
     def _tree(self, state: Array, targets: list[int] | None = None, joint: bool = False) -> JunctionTree:
-        """Refuses at once if an unobserved square is too wide, since its side bounds the tree width from below."""
-        if (n_labels := len(self._arrays[1])) > 1:
-            side = int(math.log(MAX_ENTRIES, n_labels)) + 1
-            free = np.moveaxis(
-                (state < 0).reshape(self.shape), np.argsort(self.shape), range(len(self.shape))
-            )
-            if free.ndim > 1 and min(free.shape[-2:]) >= side:
-                rows, columns = (length // side for length in free.shape[-2:])
-                tiles = free[..., : rows * side, : columns * side].reshape(-1, rows, side, columns, side)
-                if tiles.all(axis=(2, 4)).any():
-                    raise refuse(self._advice)
+        """Tries the least observed window of a large grid first: if that is too wide, so is the whole."""
+        if len(state) > 4 * WINDOW_PIXELS and len(self.shape) > 1:
+            side, observed = round(WINDOW_PIXELS ** (1 / len(self.shape))), state.reshape(self.shape)
+            n_free = observed < 0
+            for axis, length in enumerate(self.shape):
+                n_free = np.add.reduceat(n_free, range(0, length, side), axis, np.int32)
+            corner = np.unravel_index(n_free.argmax(), n_free.shape)
+            window = tuple(slice(side * k, side * (k + 1)) for k in corner)
+            MarkovGrid(self._unary[window], self._pairwise)._tree(observed[window].ravel())
         return super()._tree(state, targets, joint)
 
     def _energy(self, state: Array) -> float:

@@ -30,13 +30,6 @@ class TooWideError(ValueError):
     """Exact inference would need tables that are too large."""
 
 
-def refuse(advice: str) -> TooWideError:
-    return TooWideError(
-        f"The model's tree width is too large for exact inference: its junction tree would hold over "
-        f"{MAX_ENTRIES:,} numbers. {advice}"
-    )
-
-
 def impossible() -> ValueError:
     return ValueError("The evidence is impossible: every assignment that agrees with it has probability 0.")
 
@@ -95,18 +88,22 @@ class JunctionTree:
         self, graph: FactorGraph, state: Array, active: Array, joint: list[int], advice: str
     ) -> None:
         self.graph, self.active, self.free = graph, active, state < 0
+        self.floor = np.minimum(state, 0)  # puts variables that are neither free nor observed in state 0
         self.joint = [v for v in joint if self.free[v]]
         entries, layout = _triangulate(graph, state, active, np.array(self.joint, np.int32))
         if layout is None:
-            raise refuse(advice)
+            raise TooWideError(
+                "The model's tree width is too large for exact inference: its junction tree would hold over "
+                f"{MAX_ENTRIES:,} numbers. {advice}"
+            )
         self.n_entries, self.position, self.layout = int(entries), layout[0], layout[1:]
 
     def _collect(self, state: Array, maximise: bool = False) -> tuple[float, Array, FactorGraph]:
-        require_memory(10 * self.n_entries, "The junction tree")
+        require_memory(12 * self.n_entries, "The junction tree")
         count("junction tree entries", self.n_entries)
         scope_start, scope, table_start = self.layout
         buckets = FactorGraph(self.graph.sizes, scope_start, scope, table_start, np.empty(self.n_entries))
-        state = np.where(self.free, state, np.maximum(state, 0))
+        state = np.maximum(state, self.floor)
         return (
             junction.collect(self.graph, self.active, state, buckets, self.position, maximise),
             state,

@@ -56,7 +56,9 @@ def _bundle(codes: Array, sizes: Array) -> tuple[Array, Array, Array]:
     """Appends the columns and sizes of bundles of consecutive variables, and says where each bundle starts."""
     most = min(MAX_BUNDLE_STATES, codes.shape[1] // ROWS_PER_BUNDLE_STATE)
     require_memory(2 * codes.nbytes, "The structure search")
-    columns, bundle_sizes, first = [], [], []
+    columns: list[Array] = []
+    bundle_sizes: list[int] = []
+    first = []
     for v, size in enumerate(sizes.tolist()):
         if columns and bundle_sizes[-1] * size <= most:
             columns[-1], bundle_sizes[-1] = columns[-1] * size + codes[v], bundle_sizes[-1] * size
@@ -134,6 +136,8 @@ class _Climb:
 
 def climb(codes: Array, weights: Array | None, sizes: Array, max_parents: int | None) -> list[list[int]]:
     """The parents of each variable at a local maximum of the BIC."""
+    if weights is not None and weights.sum() < 2:
+        raise ValueError("The BIC takes sample_weight as counts of rows, so it must sum to at least 2.")
     search = _Climb(codes, weights, sizes, len(sizes) if max_parents is None else max_parents)
     while search.step():
         pass

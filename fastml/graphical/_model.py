@@ -12,7 +12,7 @@ from sklearn.utils import check_random_state
 from fastml._native import families
 from fastml._runtime.estimator import Derives, derived
 from fastml._runtime.memory import require_memory
-from fastml._runtime.parameters import BOOLEAN, NONE, RANDOM_STATE, check_parameters, integer, real
+from fastml._runtime.parameters import BOOLEAN, DICT, NONE, RANDOM_STATE, check_parameters, integer, real
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array
 from fastml.graphical._factors import FactorGraph, code_type
@@ -31,7 +31,7 @@ _RULES = {
     "max_iter": integer(1, 2**31),
     "tol": real(0),
     "damping": real(0, 1),
-    "prior": real(0),
+    "prior": real(0) | DICT,
     "max_parents": integer(0) | NONE,
 }
 

@@ -72,7 +72,7 @@ class Names(ABC):
 
     def numbers(self, variables: Any) -> list[int]:
         """Of several distinct variables, or of one given alone."""
-        if (
+        if type(variables) is not list and (
             isinstance(variables, str)
             or not isinstance(variables, Iterable)
             or self.find(variables) is not None

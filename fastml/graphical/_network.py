@@ -18,26 +18,30 @@ from fastml.graphical._columns import columns_of, encode, n_rows_of
 from fastml.graphical._factors import FactorGraph, as_table, frozen, pack
 from fastml.graphical._junction import TooWideError
 from fastml.graphical._model import GraphicalModel, check_options
-from fastml.graphical._names import Labels, States, check_states, listing
+from fastml.graphical._names import Labels, Names, States, check_states, listing
+
+Prior = float | Mapping[Any, Any]
 
 _ROUNDING = 1e-13  # a row whose sum is this close to 1 keeps its bits
 
 
-def _number_parents(names: Labels, parents: Any) -> list[list[int]]:
+def _number_parents(names: Names, parents: Any) -> list[list[int]]:
     """Checks that a dict of parents is a directed acyclic graph."""
     if not isinstance(parents, Mapping):
         raise TypeError(
             f"parents must be a dict from variables to their parents, not {type(parents).__name__}."
         )
-    numbered: list[list[int]] = [[] for _ in names.variables]
+    numbered: list[list[int]] = [[] for _ in range(len(names.sizes))]
     for variable, own in parents.items():
         if isinstance(own, set | frozenset):
             raise TypeError(
                 f"The parents of {variable!r} order the axes of its table, so give a list, not a set."
             )
+        if type(own) is tuple and all(names.find(parent) is not None for parent in own):
+            own = list(own)  # even if the tuple is itself the name of a variable
         numbered[names.number(variable)] = names.numbers(own)
     if cycle := _dag.find_cycle(numbered):
-        raise ValueError(f"The arcs form a cycle: {' -> '.join(repr(names.variables[v]) for v in cycle)}.")
+        raise ValueError(f"The arcs form a cycle: {' -> '.join(repr(names.variable(v)) for v in cycle)}.")
     return numbered
 
 
@@ -54,6 +58,13 @@ def _check_table(variable: Hashable, values: Any, shape: tuple[int, ...]) -> Arr
             f"The table of {variable!r} must sum to 1 along its last axis, but a row sums to {worst:g}."
         )
     return table / np.where(errors > _ROUNDING, totals, 1)
+
+
+def _check_prior(variable: Hashable, counts: Any, shape: tuple[int, ...]) -> Array:
+    table = as_table(counts, () if np.isscalar(counts) else shape, f"The prior of {variable!r}")
+    if not 0 <= table.min() <= table.max() < np.inf:
+        raise ValueError(f"The prior of {variable!r} must hold finite counts that are not negative.")
+    return table
 
 
 def _weighted_rows(
@@ -137,7 +148,7 @@ class BayesianNetwork(GraphicalModel):
         parents: Mapping[Any, Any] | None = None,
         *,
         states: Mapping[Any, Any] | None = None,
-        prior: float = 0.0,
+        prior: Prior = 0.0,
         max_parents: int | None = None,
         sample_weight: Data = None,
     ) -> Self:
@@ -151,8 +162,9 @@ class BayesianNetwork(GraphicalModel):
             The structure. By default it is learnt by hill climbing on the BIC.
         states : dict, optional
             The states of some variables. The others have their column's categories, or its distinct values.
-        prior : float
+        prior : float or dict
             A Dirichlet prior, as the count added to every entry of every table. 0 is maximum likelihood.
+            A dict gives some variables a count of their own, or an array of counts shaped like their table.
         max_parents : int, optional
             The most parents that the search gives to one variable.
         sample_weight : array, optional
@@ -173,7 +185,7 @@ class BayesianNetwork(GraphicalModel):
         network._set_structure(found, parents)
         return network._estimate(codes, weights, prior)
 
-    def fit(self, data: Data, *, prior: float = 0.0, sample_weight: Data = None) -> Self:
+    def fit(self, data: Data, *, prior: Prior = 0.0, sample_weight: Data = None) -> Self:
         """Replace the tables with estimates from `data`, keeping the states and arcs. See `from_data`."""
         check_options("fit", prior=prior)
         return self._estimate(*self._encode(data, sample_weight), prior)
@@ -181,11 +193,16 @@ class BayesianNetwork(GraphicalModel):
     def _encode(self, data: Data, sample_weight: Data) -> tuple[Array, Array | None]:
         return _weighted_rows(columns_of(data, list(self._states)), self._states, sample_weight)[1:]
 
-    def _estimate(self, codes: Array, weights: Array | None, prior: float) -> Self:
+    def _estimate(self, codes: Array, weights: Array | None, prior: Prior) -> Self:
         counts = _learning.count_families(codes, weights, self._names.sizes, self._numbered_parents)
-        self._tables = dict(
-            zip(self._states, (_learning.estimate(own, prior) for own in counts), strict=True)
-        )
+        if isinstance(prior, Mapping):
+            for variable, added in prior.items():
+                own = counts[self._names.number(variable)]
+                own += _check_prior(variable, added, own.shape)
+            prior = 0.0
+        self._tables = {
+            name: _learning.estimate(own, prior) for name, own in zip(self._states, counts, strict=True)
+        }
         return self
 
     def _log_likelihood(self, data: Data, sample_weight: Data) -> tuple[float, float]:
@@ -259,9 +276,7 @@ class BayesianNetwork(GraphicalModel):
 
     @derived
     def _numbered_parents(self) -> list[list[int]]:
-        return _number_parents(
-            self._build_names(), {name: list(self._parents[name]) for name in self._states}
-        )
+        return _number_parents(self._names, {name: list(self._parents[name]) for name in self._states})
 
     def _build_graph(self) -> FactorGraph:
         scopes = [[v, *own] for v, own in enumerate(self._numbered_parents)]

@@ -23,7 +23,7 @@ from tree.seeds cimport random_fraction
 cdef enum:
     BLOCK_ROWS = 1024
     THREADED_CELLS = 1 << 15  # rows times columns that are worth waking a thread for
-    MAX_COUNTS = 1 << 27  # entries of one table of counts
+    MAX_COUNTS = 1 << 24  # entries of one table of counts
 
 cdef double BELOW_ONE = 1 - 1e-11  # so that rounding in a row's sum never selects a state of probability 0
 

@@ -219,9 +219,14 @@ cdef int receive(Tree* tree, Py_ssize_t b, double* marginal) except -1 nogil:
     cdef double* separator = tree.message
     cdef Py_ssize_t s, i, n_states = tree.buckets.sizes[members[0]], n = n_entries(&tree.buckets, b) // n_states
     cdef double even, odd, total = 0
-    fill(separator, n, n == 1)
-    if n > 1:
-        meet(tree, PROJECT, tree.position[members[1]], separator, members + 1, arity(&tree.buckets, b) - 1)
+    cdef int n_shared = arity(&tree.buckets, b) - 1
+    if not n_shared:
+        separator[0] = 1
+    elif n_shared == arity(&tree.buckets, tree.position[members[1]]):
+        separator = table_of(&tree.buckets, tree.position[members[1]])
+    else:
+        fill(separator, n, 0)
+        meet(tree, PROJECT, tree.position[members[1]], separator, members + 1, n_shared)
     for s in range(n_states):
         for i in range(n):
             row[i] *= separator[i]

@@ -76,7 +76,7 @@ def test_belief_propagation_across_blocks_and_loops():
     rng = np.random.default_rng(0)
     chain = grid(rng.normal(size=(9000, 3)) + 1e9, rng.normal(size=(3, 3)), [rng.random(8999)])
     np.testing.assert_allclose(chain.loopy_marginals(), chain.marginals(), atol=1e-5)
-    loopy = grid(rng.normal(size=(2500, 5, 2)), 0.4)
+    loopy = grid(rng.normal(size=(3500, 5, 2)), 0.4)
     np.testing.assert_allclose(beliefs := loopy.loopy_marginals(), loopy.marginals(), atol=0.005)
     with thread_limit(1):
         np.testing.assert_array_equal(loopy.loopy_marginals(), beliefs)
@@ -221,9 +221,11 @@ def test_cuts_refuse_energies_that_are_not_metric(pairwise):
 def test_width_decides_what_is_exact():
     assert grid(np.zeros((12, 60, 2)), 0).log_partition() == pytest.approx(720 * np.log(2))
     wide, evidence = grid(np.zeros((60, 60, 2)), 0), np.full((60, 60), -1)
-    for observed in (None, {(k, k): 0 for k in range(5, 60, 25)} | {(5, 40): 0, (40, 5): 0}):
-        with pytest.raises(TooWideError, match="graph_cut"):
-            wide.marginals(observed)
+    with pytest.raises(TooWideError, match="graph_cut"):
+        wide.marginals()
+    scattered = np.random.default_rng(0).choice([-1, 0], (700, 700), p=[0.97, 0.03])
+    with pytest.raises(TooWideError, match="graph_cut"):
+        grid(np.zeros((700, 700, 2)), 0).marginals(scattered)
     evidence[::4] = 0
     assert wide.log_partition(evidence) == pytest.approx(45 * 60 * np.log(2))
     complete = [((a, b), np.ones((2, 2))) for a in range(30) for b in range(a)]
@@ -235,6 +237,7 @@ def test_width_decides_what_is_exact():
     ("unary", "pairwise", "weights", "message"),
     [
         (np.zeros(3), 1, None, "axes"),
+        (np.ma.masked_equal(np.eye(2), 0), 1, None, "masked"),
         (np.zeros((0, 3, 2)), 1, None, "axes"),
         (np.full((3, 2), np.nan), 1, None, "NaN"),
         (np.zeros((3, 2)), np.ones((3, 3)), None, "shape"),

@@ -110,6 +110,7 @@ def test_a_wide_network_still_answers_narrow_questions():
     either = [[[1, 0], [0, 1]], [[0, 1], [0, 1]]]
     tables = {v: [0.9, 0.1] for v in range(32)} | dict.fromkeys(pairs, either)
     network = BayesianNetwork(dict.fromkeys(tables, 2), {pair: list(pair) for pair in pairs}, tables)
+    assert BayesianNetwork(network.states, network.parents, network.tables).arcs == network.arcs
     marginals = network.marginals({(0, 1): 1})
     assert marginals[5, 6][1] == pytest.approx(0.19)
     assert marginals[0][1] == pytest.approx(0.1 / 0.19)
@@ -180,6 +181,28 @@ def test_values_match_the_states_that_a_csv_reader_made_them_from():
     assert network.marginals() == {"a": {"TRUE": 0.25, "FALSE": 0.75}, "b": {"2": 0.75, "1": 0.25}}
 
 
+def test_a_prior_for_one_table():
+    data = {"rain": RAIN, "grass": GRASS}
+    network = weather().fit(data, prior={"grass": [[0, 1], [3, 0]]})
+    np.testing.assert_allclose(network.tables["grass"], [[0.5, 0.5], [0.75, 0.25]])
+    np.testing.assert_allclose(network.tables["rain"], [0.75, 0.25])
+    for bad in (-1, {"snow": 1}, {"rain": -1}, {"grass": [1, 1]}):
+        with pytest.raises(ValueError, match=r"prior|no variable"):
+            network.fit(data, prior=bad)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.Series(pd.Categorical(["x", "y"], ["y", "z", "x"])),
+        pl.Series(["x", "y"], dtype=pl.Enum(["y", "z", "x"])),
+    ],
+)
+def test_categories_are_the_states(column):
+    marginal = BayesianNetwork.from_data({"a": column}).marginals()["a"]
+    assert list(marginal.items()) == [("y", 0.5), ("z", 0), ("x", 0.5)]
+
+
 def test_unseen_parent_states_get_uniform_rows():
     network = BayesianNetwork.from_data({"a": [0, 0], "b": [5, 7]}, {"b": "a"}, states={"a": 2})
     assert network.states["b"] == (5, 7)
@@ -224,6 +247,8 @@ def test_weights_repeat_and_drop_rows():
     with thread_limit(1):
         repeated = BayesianNetwork.from_data(rows.repeat(weights, axis=0))
     assert BayesianNetwork.from_data(rows, sample_weight=weights).to_bif() == repeated.to_bif()
+    with pytest.raises(ValueError, match="counts of rows"):
+        BayesianNetwork.from_data(rows, sample_weight=weights / weights.sum())
 
 
 @pytest.mark.parametrize(
