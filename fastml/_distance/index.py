@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from fastml._distance.matrices import stored_as
+from fastml._distance.matrices import BLOCK_VALUES, slices, stored_as
 from fastml._distance.metrics import Kind, Metric
 from fastml._distance.planner import plan
 from fastml._distance.searchers import Searcher
@@ -19,6 +19,7 @@ from fastml._runtime.types import Array, Matrix
 
 BYTES_PER_NEIGHBOR = 16
 _SETTINGS = ("metric", "algorithm", "k", "kept")
+LEAST_BATCH = 256  # queries
 
 
 class Index:
@@ -109,6 +110,11 @@ class Index:
         if self.metric.kind != Kind.NAN_SQUARED and values[:, -1].max() == np.inf:
             self._explain_infinity(indices)
         return self._finish(values, indices)
+
+    def kth_distances(self, queries: Matrix, k: int, n_threads: int) -> Array:
+        """The distance from each query to its k-th nearest row, without holding all the nearer ones."""
+        blocks = slices(queries.shape[0], k, max(BLOCK_VALUES, LEAST_BATCH * k))
+        return np.concatenate([self.nearest(queries[rows], k, n_threads)[0][:, -1].copy() for rows in blocks])
 
     def _explain_infinity(self, indices: Array) -> None:
         if indices.min() < 0:

@@ -1,5 +1,6 @@
 """Metrics, each as a map of the rows (`embed`), a kernel (`kind`), and a map of its values (`finish`)."""
 
+import math
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -31,6 +32,16 @@ class Kind(IntEnum):
     PRODUCT = 10
     COMPUTED = 11
     PRECOMPUTED = 12
+
+
+def square_edge(radius: float) -> float:
+    """The least square whose rounded root reaches `radius`, so that squares compare as distances would."""
+    square = radius * radius
+    while math.sqrt(square) < radius:
+        square = math.nextafter(square, math.inf)
+    while square > 0 and math.sqrt(lower := math.nextafter(square, 0)) >= radius:
+        square = lower
+    return square
 
 
 @dataclass

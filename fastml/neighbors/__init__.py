@@ -1,4 +1,4 @@
-"""Exact nearest neighbours: search, graphs, classification and regression."""
+"""Exact nearest neighbours: search, graphs, classification, regression and kernel densities."""
 
 from fastml.neighbors._graphs import (
     KNeighborsTransformer,
@@ -6,6 +6,7 @@ from fastml.neighbors._graphs import (
     kneighbors_graph,
     radius_neighbors_graph,
 )
+from fastml.neighbors._kde import KernelDensity
 from fastml.neighbors._predictors import (
     KNeighborsClassifier,
     KNeighborsRegressor,
@@ -18,6 +19,7 @@ __all__ = [
     "KNeighborsClassifier",
     "KNeighborsRegressor",
     "KNeighborsTransformer",
+    "KernelDensity",
     "NearestNeighbors",
     "RadiusNeighborsClassifier",
     "RadiusNeighborsRegressor",

@@ -15,7 +15,7 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, uint8_t
 from libc.string cimport memcpy, memset
 
-from fastml._native.pool cimport parallel_for
+from fastml._native.pool cimport checkpoint, parallel_for
 from runtime.scratch cimport Scratch, release, take
 
 from distance.kd_layout cimport FAN, FIRST, INNER, LOWEST, N_FIELDS, SIZE
@@ -238,3 +238,61 @@ def restore(const int32_t[::1] order, const int32_t[:, :, ::1] nodes, const real
                 for i in range(size):
                     for j in range(d):
                         X[order[first + i], j] = leaves[first * d + j * size + i]
+
+
+cdef void summarise_leaf(
+    const double* leaf, const double* weights, Py_ssize_t size, Py_ssize_t d, const double* low, double* moments
+) noexcept nogil:
+    cdef Py_ssize_t i, j
+    cdef double gap, weighted, first, second
+    for i in range(size):
+        moments[d * FAN] += weights[i] if weights else 1
+    for j in range(d):
+        first = second = 0
+        for i in range(size):
+            gap = leaf[j * size + i] - low[j * FAN]
+            weighted = gap * weights[i] if weights else gap
+            first += weighted
+            second += weighted * gap
+        moments[j * FAN] = first
+        moments[(d + 1) * FAN] += second
+
+
+cdef void merge_cell(
+    const double* part, const double* part_low, Py_ssize_t d, const double* low, double* moments
+) noexcept nogil:
+    cdef Py_ssize_t j
+    cdef double gap, mass = part[d * FAN]
+    for j in range(d):
+        gap = part_low[j * FAN] - low[j * FAN]
+        moments[j * FAN] += part[j * FAN] + mass * gap
+        moments[(d + 1) * FAN] += gap * (2 * part[j * FAN] + mass * gap)
+    moments[d * FAN] += mass
+    moments[(d + 1) * FAN] += part[(d + 1) * FAN]
+
+
+def summarise(
+    const int32_t[:, :, ::1] nodes, const double[:, :, :, ::1] boxes, const double[::1] leaves,
+    const double[::1] weights, double[:, :, ::1] moments,
+):
+    """Adds each cell's moments (see cells.pxd) to zeros, from the leaves up. `weights` may be None."""
+    cdef Py_ssize_t d = boxes.shape[2], index, child, part, first, inner
+    cdef const int32_t* node
+    cdef const double* weighed = NULL if weights is None else &weights[0]
+    with nogil:
+        for index in range(nodes.shape[0] - 1, -1, -1):
+            node = &nodes[index, 0, 0]
+            for child in range(FAN):
+                first, inner = node[FIRST + child], node[INNER + child]
+                if not inner:
+                    summarise_leaf(
+                        &leaves[first * d], weighed + first if weighed else NULL, node[SIZE + child], d,
+                        &boxes[index, 0, 0, child], &moments[index, 0, child],
+                    )
+                for part in range(FAN if inner else 0):
+                    if moments[inner, d, part]:
+                        merge_cell(
+                            &moments[inner, 0, part], &boxes[inner, 0, 0, part], d, &boxes[index, 0, 0, child],
+                            &moments[index, 0, child],
+                        )
+            checkpoint()

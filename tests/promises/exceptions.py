@@ -31,6 +31,10 @@ RANDOMISED = "Weights equal repeated rows only in distribution, since the method
 EXPECTED_FAILURES = {
     # Neighbours and clustering
     "KNeighbors[CR]*": {"check_sample_weight_equivalence_*": "n_neighbors counts rows, not weight."},
+    "KMedoids": {"check_sample_weight_equivalence_*": RANDOMISED},
+    "AffinityPropagation": {
+        "test_ctrl_c_*": "Its rows would need a matrix of 29 GB. tests/cluster interrupts a smaller fit.",
+    },
     "*KMeans": {"check_sample_weight_equivalence_*": RANDOMISED},
     # Mixtures
     "*GaussianMixture": {

@@ -1,0 +1,60 @@
+"""What the density estimates share."""
+
+import math
+from abc import ABCMeta, abstractmethod
+
+import numpy as np
+from sklearn.base import DensityMixin
+
+from fastml._distance.frame import safe_multiplier
+from fastml._moments import moments
+from fastml._runtime.estimator import Estimator
+from fastml._runtime.parameters import check_parameters, integer
+from fastml._runtime.targets import check_weights
+from fastml._runtime.types import Array, Data
+
+
+class Density(DensityMixin, Estimator, metaclass=ABCMeta):
+    @abstractmethod
+    def score_samples(self, X: Data) -> Array:
+        """The logarithm of the density at each row."""
+
+    def score(self, X: Data, y: Data = None) -> float:
+        """The log-likelihood of the rows X: the sum of `score_samples`."""
+        return float(self.score_samples(X).sum())
+
+
+def weighted_rows(X: Array, sample_weight: Data) -> tuple[Array, Array | None]:
+    """The rows of positive weight, and their weights."""
+    weights = check_weights(sample_weight, len(X))
+    if weights is None or weights.all():
+        return X, weights
+    return X[weights > 0], weights[weights > 0]
+
+
+def sample_size(n_rows: int, weights: Array | None) -> float:
+    """The n of a smoothing rule: the total weight, or Kish's effective size for weights too small to be counts."""
+    if weights is None:
+        return n_rows
+    shares = weights / weights.max()
+    return min(
+        max(float(shares.sum()) * float(weights.max()), shares.sum() ** 2 / np.square(shares).sum()), 1e300
+    )
+
+
+def column_spreads(X: Array, weights: Array | None, size: float) -> Array:
+    """Standard deviations, corrected for bias as those of a sample of this size."""
+    multiplier = safe_multiplier(X)
+    shares = None if weights is None else weights / weights.max()
+    variances = moments(X if multiplier == 1 else X * multiplier, shares, form="diagonal").covariance(ddof=0)
+    return np.sqrt(variances) / multiplier * (math.sqrt(size / (size - 1)) if size >= 2 else 1)
+
+
+def draw_rows(n_samples: int, n_rows: int, weights: Array | None, rng: np.random.RandomState) -> Array:
+    """Positions drawn with odds in proportion to their weights."""
+    check_parameters("sample", {"n_samples": integer(0)}, {"n_samples": n_samples})
+    uniforms = rng.random_sample(n_samples)
+    if weights is None:
+        return (uniforms * n_rows).astype(np.intp)
+    ends = np.cumsum(weights / weights.max())
+    return np.searchsorted(ends, uniforms * ends[-1])
