@@ -48,6 +48,12 @@ EXPECTED_FAILURES = {
         "test_units_do_not_matter": "The objective penalises the coefficients in the data's units.",
     },
     # Gaussian processes and Bayes classifiers
+    "BernoulliNB": {"test_origin_does_not_matter": "The threshold is a fixed value."},
+    "C*NB": dict.fromkeys(["test_origin_*", "test_units_*"], "The values are counts or category codes."),
+    "MultinomialNB": dict.fromkeys(["test_origin_*", "test_units_*"], "The values are counts."),
+    "QuadraticDiscriminantAnalysis": {
+        "test_units_do_not_matter": "decision_function is a log density. tests/bayes checks the probabilities."
+    },
     "GaussianProcessRegressor": {
         "test_units_do_not_matter": "Length scales and their bounds are in the data's units.",
     },

@@ -1,0 +1,13 @@
+from fastml._runtime.types import Array, Matrix
+from fastml.naive_bayes._entries import Reading
+
+class Weights:
+    k: int
+    width: int
+    def __init__(self, weights: Array, intercepts: Array) -> None: ...
+
+def totals(
+    X: Matrix, reading: Reading, labels: Array, weights: Array | None, k: int, width: int, n_threads: int
+) -> Array | None: ...
+def maxima(X: Array, reading: Reading, n_threads: int) -> Array | None: ...
+def scores(X: Matrix, reading: Reading, weights: Weights, n_threads: int) -> Array | None: ...

@@ -1,0 +1,51 @@
+"""Whitenings: matrices W with W' C W = I, on the directions in which the covariance C is not negligible.
+
+A direction is negligible if its deviation is at most `tol` once every column has been scaled to deviation 1.
+"""
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtri
+
+from fastml._runtime.types import Array
+
+EPSILON = np.finfo(np.float64).eps
+
+
+def _kept_directions(gram: Array, tol: float) -> tuple[Array, Array]:
+    """The eigenvalues that are above tol^2 and above their rounding error, and their vectors."""
+    values, vectors = np.linalg.eigh(gram)
+    kept = values > max(tol**2, len(gram) * EPSILON * values[-1])
+    return values[kept], vectors[:, kept]
+
+
+def _whiten_correlations(correlations: Array, tol: float) -> Array:
+    factor, failed = dpotrf(correlations)
+    if not failed:
+        inverse = dtrtri(factor, overwrite_c=1)[0]
+        # The trace of the precision matrix bounds its largest eigenvalue.
+        if np.einsum("ij,ij", inverse, inverse) * max(tol**2, len(inverse) ** 2 * EPSILON) < 1:
+            return inverse
+    values, vectors = _kept_directions(correlations, tol)
+    return vectors / np.sqrt(values)
+
+
+def whiten_covariance(covariance: Array, tol: float) -> Array:
+    varies = covariance.diagonal() > 0
+    if not varies.any():
+        return np.zeros((len(covariance), 0))
+    covariance = covariance if varies.all() else covariance[np.ix_(varies, varies)]
+    units = covariance.diagonal()[:, None] ** -0.5
+    inner = _whiten_correlations(covariance * units * units.T, tol)
+    whitening = np.zeros((len(varies), inner.shape[1]))
+    whitening[varies] = inner * units
+    return whitening
+
+
+def whiten_rows(centred: Array, variances: Array, tol: float) -> Array:
+    """For fewer rows than columns, through the products of the rows, which it overwrites."""
+    units = np.divide(1, np.sqrt(variances), out=np.zeros(len(variances)), where=variances > 0)
+    centred *= units / np.sqrt(len(centred))
+    values, vectors = _kept_directions(centred @ centred.T, tol)
+    whitening = centred.T @ (vectors / values)
+    whitening *= units[:, None]
+    return whitening
