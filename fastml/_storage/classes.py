@@ -31,6 +31,7 @@ _LOSSES = (
 PARTS = {
     "Tree": "fastml.tree._structure:Tree",
     "ConstantGuess": "fastml.ensemble._exact_fit:ConstantGuess",
+    "Moments": "fastml._moments.summary:Moments",
     "Index": "fastml._distance.index:Index",
     **{f"metric.{name}": f"fastml._distance.metrics:{name}" for name in _METRICS},
     **{f"loss.{name}": f"fastml._loss.losses:{name}" for name in _LOSSES},

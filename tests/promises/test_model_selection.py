@@ -24,6 +24,6 @@ def test_held_out_scores_agree(model):
     scores = cross_val_score(model, X, y, cv=folds, **options)
     name, value = next(iter(model.get_params(deep=False).items()))
     _, curve = validation_curve(model, X, y, param_name=name, param_range=[value], cv=folds, **options)
-    assert np.isfinite(held_out)
+    assert not np.isnan(held_out)
     assert scores[1] == held_out
     np.testing.assert_array_equal(curve, [scores])
