@@ -1,0 +1,79 @@
+"""Checks and updates of the arrays that describe a model, which users may set by hand."""
+
+from typing import Any
+
+import numpy as np
+
+from fastml._native.emissions import LANES
+from fastml._runtime.types import Array, Data
+
+SUM_TOLERANCE = 1e-5
+
+
+def numbers(value: Data, name: str) -> Array:
+    """A finite float64 copy."""
+    try:
+        array = np.array(value, np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be an array of numbers: {error}") from None
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite.")
+    return array
+
+
+def table(value: Data, name: str, shape: tuple[int | None, ...]) -> Array:
+    """None in `shape` stands for any size above 0."""
+    array = numbers(value, name)
+    if not array.size or array.ndim != len(shape) or any(n not in (None, m) for n, m in zip(shape, array.shape, strict=True)):
+        raise ValueError(f"{name} must have shape {str(shape).replace('None', 'n_features')}. Got {array.shape}.")
+    return array
+
+
+def distributions(value: Data, name: str, shape: tuple[int | None, ...]) -> Array:
+    array = table(value, name, shape)
+    if array.min() < 0 or abs(array.sum(axis=-1) - 1).max() > SUM_TOLERANCE:
+        raise ValueError(f"{name} must hold probabilities{' whose rows' if array.ndim > 1 else ' that'} sum to 1.")
+    return array
+
+
+def prior(model: Any, name: str, shape: tuple[int, ...], lowest: float = -np.inf) -> Array:
+    """A parameter that is a number or an array, spread to `shape`."""
+    array = numbers(getattr(model, name), name)
+    if (array < lowest).any():
+        raise ValueError(f"{name} must be at least {lowest:g}.")
+    try:
+        return np.broadcast_to(array, shape)
+    except ValueError:
+        raise ValueError(f"{name} must be a number, or broadcast to shape {shape}. Got {array.shape}.") from None
+
+
+def ratio(above: Array, below: Array, fallback: Array) -> Array:
+    """above / below, or `fallback` where there is nothing to divide by."""
+    return np.divide(above, below, out=np.array(fallback, order="C"), where=below > 0)
+
+
+def dirichlet_mode(counts: Array, concentrations: Array, old: Array) -> Array:
+    """The most probable distributions. A zero stays zero, and one with no counts stays as it was."""
+    mass = np.maximum(counts + (concentrations - 1), 0) * (old > 0)
+    return ratio(mass, mass.sum(axis=-1, keepdims=True), old)
+
+
+def cumulative(probabilities: Array) -> Array:
+    sums = probabilities.cumsum(axis=-1)
+    return sums / sums[..., -1:]
+
+
+def draw_from_rows(probabilities: Array, rows: Array, rng: np.random.RandomState) -> Array:
+    """One draw from each of probabilities[rows]."""
+    uniforms, draws = rng.random_sample(len(rows)), np.empty(len(rows), np.intp)
+    for row, sums in enumerate(cumulative(probabilities)):
+        own = np.flatnonzero(rows == row)
+        draws[own] = sums.searchsorted(uniforms[own], side="right")
+    return draws
+
+
+def padded(values: Array, spare: float, n_more_rows: int = 0) -> Array:
+    """Rows with a value per state, filled out to whole vectors."""
+    result = np.full((len(values) + n_more_rows, -(-values.shape[1] // LANES) * LANES), spare)
+    result[: len(values), : values.shape[1]] = values
+    return result
