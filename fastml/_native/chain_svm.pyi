@@ -15,6 +15,13 @@ class Decoder:
 
 class Trainer(Decoder):
     def __init__(
-        self, X: Array, edges: Array, labels: Array, costs: Array, n_labels: int, is_chain: bool, fit_intercept: bool
+        self,
+        X: Array,
+        edges: Array,
+        labels: Array,
+        costs: Array,
+        n_labels: int,
+        is_chain: bool,
+        fit_intercept: bool,
     ) -> None: ...
     def run(self, order: Array, gaps: Array, losses: Array) -> None: ...

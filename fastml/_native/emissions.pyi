@@ -21,5 +21,10 @@ class Counts(Emissions):
 
 class Mixtures(Emissions):
     def __init__(
-        self, X: Array, n_states: int, components: Components, tally: Tally, bells: tuple[Array | None, ...] | None
+        self,
+        X: Array,
+        n_states: int,
+        components: Components,
+        tally: Tally,
+        bells: tuple[Array | None, ...] | None,
     ) -> None: ...

@@ -135,7 +135,9 @@ class BaseHMM(Reporting, Estimator, ABC):
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
         if cls.__doc__:
-            cls.__doc__ = cls.__doc__.replace("{parameters}", PARAMETERS_DOC).replace("{attributes}", ATTRIBUTES_DOC)
+            cls.__doc__ = cls.__doc__.replace("{parameters}", PARAMETERS_DOC).replace(
+                "{attributes}", ATTRIBUTES_DOC
+            )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -156,7 +158,10 @@ class BaseHMM(Reporting, Estimator, ABC):
 
     def _chain(self) -> Chain:
         k = self.n_components
-        return Chain(distributions(self.startprob_, "startprob_", (k,)), distributions(self.transmat_, "transmat_", (k, k)))
+        return Chain(
+            distributions(self.startprob_, "startprob_", (k,)),
+            distributions(self.transmat_, "transmat_", (k, k)),
+        )
 
     @derived
     def _cache(self) -> dict[Any, tuple[Chain, Emitter]]:
@@ -165,8 +170,13 @@ class BaseHMM(Reporting, Estimator, ABC):
     def _model(self) -> tuple[Chain, Emitter]:
         """Users edit these arrays in place, so the cache goes by their contents."""
         if absent := [name.lstrip("_") for name in self._stored.values() if name not in self.__dict__]:
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit, or set {', '.join(absent)}.")
-        cache, key = self._cache, tuple(np.asarray(self.__dict__[name]).tobytes() for name in self._stored.values())
+            raise NotFittedError(
+                f"This {type(self).__name__} is not fitted yet. Call fit, or set {', '.join(absent)}."
+            )
+        cache, key = (
+            self._cache,
+            tuple(np.asarray(self.__dict__[name]).tobytes() for name in self._stored.values()),
+        )
         if (found := cache.get(key)) is None:
             check_parameters(type(self).__name__, self._rules, self.__dict__)
             found = self._chain(), self._emitter()
@@ -176,7 +186,9 @@ class BaseHMM(Reporting, Estimator, ABC):
 
     def _checked(self, emitter: Emitter, X: Array) -> Array:
         if X.shape[1] != emitter.n_columns:
-            raise ValueError(f"X has {X.shape[1]} features, but this {type(self).__name__} emits {emitter.n_columns}.")
+            raise ValueError(
+                f"X has {X.shape[1]} features, but this {type(self).__name__} emits {emitter.n_columns}."
+            )
         return emitter.checked(X)
 
     @fitting
@@ -187,9 +199,15 @@ class BaseHMM(Reporting, Estimator, ABC):
         missing value. An attribute whose letter is not in `init_params` starts from its present value.
         """
         X = fit_input(self, X, allow_nan=True)
-        edges, k, rng = sequence_edges(lengths, len(X)), self.n_components, check_random_state(self.random_state)
+        edges, k, rng = (
+            sequence_edges(lengths, len(X)),
+            self.n_components,
+            check_random_state(self.random_state),
+        )
         require_memory(8 * 8 * k * k, f"A chain of n_components={k} states")
-        letters = {c for c, name in self._stored.items() if c in self.init_params or name not in self.__dict__}
+        letters = {
+            c for c, name in self._stored.items() if c in self.init_params or name not in self.__dict__
+        }
         make_update = self._prepare(X, letters, rng)
         if "s" in letters:
             self.startprob_ = np.full(k, 1 / k)
@@ -201,7 +219,10 @@ class BaseHMM(Reporting, Estimator, ABC):
 
     def _iterate(self, X: Array, edges: Array, emitter: Emitter, make_update: Callable[..., Update]) -> None:
         chain, update, inference = self._chain(), make_update(emitter, X), Inference(edges, emitter.bind(X))
-        priors = prior(self, "startprob_prior", chain.start.shape, 0), prior(self, "transmat_prior", chain.moves.shape, 0)
+        priors = (
+            prior(self, "startprob_prior", chain.start.shape, 0),
+            prior(self, "transmat_prior", chain.moves.shape, 0),
+        )
         monitor, progress = Monitor(self.tol, self.n_iter, []), self._progress(self.n_iter, "iterations")
         found: list[Any] = []
 
@@ -214,13 +235,18 @@ class BaseHMM(Reporting, Estimator, ABC):
             parts = zip("st", found[1:3], priors, chain, strict=True)
             chain = Chain(*(dirichlet_mode(n, a, old) if c in self.params else old for c, n, a, old in parts))
             monitor.history.append(found[0])
-            if progress.step(partial(_attributes, chain, emitter), log_likelihood=found[0]) or monitor.converged:
+            if (
+                progress.step(partial(_attributes, chain, emitter), log_likelihood=found[0])
+                or monitor.converged
+            ):
                 break
         count("iterations", monitor.iter)
         self.__dict__.update(_attributes(chain, emitter))
         self.monitor_ = monitor
         if self.n_iter and self.tol > -math.inf and not (monitor.converged or progress.stopped):
-            message = f"Baum-Welch had not converged after n_iter={self.n_iter} iterations. Raise n_iter or tol."
+            message = (
+                f"Baum-Welch had not converged after n_iter={self.n_iter} iterations. Raise n_iter or tol."
+            )
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
     def _query(self, X: Data, lengths: Data) -> tuple[Inference, Chain, Emissions]:
@@ -261,7 +287,9 @@ class BaseHMM(Reporting, Estimator, ABC):
         """The states that `decode` gives."""
         return self.decode(X, lengths)[1]
 
-    def sample(self, n_samples: int = 1, random_state: Any = None, currstate: int | None = None) -> tuple[Array, Array]:
+    def sample(
+        self, n_samples: int = 1, random_state: Any = None, currstate: int | None = None
+    ) -> tuple[Array, Array]:
         """One random sequence and its states. It begins in `currstate`, if that is given."""
         chain, emitter = self._model()
         rules = {"n_samples": integer(1), "currstate": integer(0, len(chain.start) - 1) | NONE}

@@ -46,7 +46,9 @@ class SymbolEmitter(Emitter):
     def checked(self, X: Array) -> Array:
         X, largest = _whole_numbers(X, "symbols")
         if largest >= (n := self.probabilities.shape[1]):
-            raise ValueError(f"X has the symbol {largest}, but the model emits only 0 to {n - 1}. Raise n_features.")
+            raise ValueError(
+                f"X has the symbol {largest}, but the model emits only 0 to {n - 1}. Raise n_features."
+            )
         return X
 
     def bind(self, X: Array) -> Emissions:
@@ -83,7 +85,10 @@ class CategoricalHMM(BaseHMM):
     {attributes}
     """
 
-    _rules: ClassVar[dict[str, Rule]] = BaseHMM._rules | {"emissionprob_prior": PRIOR, "n_features": integer(1) | NONE}
+    _rules: ClassVar[dict[str, Rule]] = BaseHMM._rules | {
+        "emissionprob_prior": PRIOR,
+        "n_features": integer(1) | NONE,
+    }
     _stored: ClassVar[dict[str, str]] = {"s": "startprob_", "t": "transmat_", "e": "emissionprob_"}
     n_features: int | None
     emissionprob_: Array
@@ -108,13 +113,17 @@ class CategoricalHMM(BaseHMM):
         self._store(locals())
 
     def _emitter(self) -> Emitter:
-        return SymbolEmitter(distributions(self.emissionprob_, "emissionprob_", (self.n_components, self.n_features)))
+        return SymbolEmitter(
+            distributions(self.emissionprob_, "emissionprob_", (self.n_components, self.n_features))
+        )
 
     def _prepare(self, X: Array, letters: set[str], rng: np.random.RandomState) -> Callable[..., Update]:
         if "e" in letters:
             n_symbols = self.n_features or _whole_numbers(X, "symbols")[1] + 1
             advice = "Number the symbols from 0, without gaps."
-            require_memory(8 * 8 * (self.n_components + 8) * n_symbols, f"A table of {n_symbols} symbols", advice)
+            require_memory(
+                8 * 8 * (self.n_components + 8) * n_symbols, f"A table of {n_symbols} symbols", advice
+            )
             weights = rng.standard_exponential((self.n_components, n_symbols))
             self.emissionprob_ = weights / weights.sum(axis=1, keepdims=True)
         return self._update
@@ -123,7 +132,9 @@ class CategoricalHMM(BaseHMM):
         """Random. EM seldom turns a chain that alternates into one that lingers, so the data choose."""
         k, symbols = self.n_components, X[:100_000, 0]
         moves = rng.dirichlet(np.ones(k), k)
-        repeats, by_chance = (np.count_nonzero(symbols[1:] == other) for other in (symbols[:-1], rng.permutation(symbols[1:])))
+        repeats, by_chance = (
+            np.count_nonzero(symbols[1:] == other) for other in (symbols[:-1], rng.permutation(symbols[1:]))
+        )
         if repeats >= by_chance:
             return STAY * np.eye(k) + (1 - STAY) * moves
         np.fill_diagonal(moves, moves.min(axis=1) / 2)
@@ -134,7 +145,11 @@ class CategoricalHMM(BaseHMM):
 
         def update(old: SymbolEmitter, expect: Expectation) -> Emitter:
             counts = expect(old.bind(X))[:-1, : self.n_components].T
-            return SymbolEmitter(dirichlet_mode(counts, concentrations, old.probabilities)) if "e" in self.params else old
+            return (
+                SymbolEmitter(dirichlet_mode(counts, concentrations, old.probabilities))
+                if "e" in self.params
+                else old
+            )
 
         return update
 
@@ -223,10 +238,16 @@ class PoissonHMM(BaseHMM):
         return self._update
 
     def _update(self, first: CountEmitter, X: Array) -> Update:
-        events, rows = (prior(self, name, first.rates.shape, 0) for name in ("lambdas_prior", "lambdas_weight"))
+        events, rows = (
+            prior(self, name, first.rates.shape, 0) for name in ("lambdas_prior", "lambdas_weight")
+        )
 
         def update(old: CountEmitter, expect: Expectation) -> Emitter:
             sums = expect(old.bind(X))[:, : self.n_components].T
-            return CountEmitter(ratio(events + sums[:, 1::2], rows + sums[:, ::2], old.rates)) if "l" in self.params else old
+            return (
+                CountEmitter(ratio(events + sums[:, 1::2], rows + sums[:, ::2], old.rates))
+                if "l" in self.params
+                else old
+            )
 
         return update

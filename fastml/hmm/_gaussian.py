@@ -13,7 +13,7 @@ from fastml._runtime.parameters import NONE, Rule, integer, one_of, real
 from fastml._runtime.types import Array, Data
 from fastml.hmm._base import PRIOR, BaseHMM, Emitter, Update
 from fastml.hmm._mixtures import MixtureEmitter, MixtureUpdate, Priors
-from fastml.hmm._starts import Sample, clusters
+from fastml.hmm._starts import Sample, mixture_centres
 from fastml.hmm._tables import distributions, numbers, prior, table
 
 MIN_COVAR = 1e-3  # of a column's variance
@@ -65,11 +65,18 @@ class BaseGaussianHMM(BaseHMM):
         means = table(self.means_, "means_", (*self._components(), None))
         weights, d = self._weights(), means.shape[-1]
         public, inner = self._covars_shapes(d)
-        covariances = table(self.__dict__[self._stored["c"]], f"covars_ of type {self.covariance_type!r}", public)
-        factors_of_precisions(self.covariance_type, covariances, "covars_")  # refuses what is not positive definite
+        covariances = table(
+            self.__dict__[self._stored["c"]], f"covars_ of type {self.covariance_type!r}", public
+        )
+        factors_of_precisions(
+            self.covariance_type, covariances, "covars_"
+        )  # refuses what is not positive definite
 
         def publish(emitter: MixtureEmitter) -> dict[str, Array]:
-            found = {"means_": emitter.means.reshape(means.shape), self._stored["c"]: emitter.covariances.reshape(public)}
+            found = {
+                "means_": emitter.means.reshape(means.shape),
+                self._stored["c"]: emitter.covariances.reshape(public),
+            }
             return found | {"weights_": emitter.weights} if "w" in self._stored else found
 
         return MixtureEmitter(weights, means.reshape(*weights.shape, d), covariances.reshape(inner), publish)
@@ -88,12 +95,7 @@ class BaseGaussianHMM(BaseHMM):
 
     def _first_means(self, sample: Sample, k: int, n_mix: int, rng: np.random.RandomState) -> Array:
         units = sample.scales.max() if self.covariance_type == "spherical" else sample.scales
-        rows = sample.rows * (sample.scales / units)
-        centres, labels = clusters(rows, k, rng)
-        if n_mix > 1:
-            groups = [rows[labels == state] if (labels == state).any() else centres[[state]] for state in range(k)]
-            centres = np.array([clusters(group, n_mix, rng)[0] for group in groups])
-        return sample.origin + centres * units
+        return sample.origin + mixture_centres(sample.rows * (sample.scales / units), k, n_mix, rng) * units
 
     def _first_covariances(self, sample: Sample) -> Array:
         """That of all the rows."""
@@ -169,7 +171,9 @@ class GaussianHMM(BaseGaussianHMM):
         if self.covariance_type == "full":
             return stored
         d = self.n_features if self.covariance_type == "spherical" else stored.shape[-1]
-        matrices = stored if self.covariance_type == "tied" else stored.reshape(len(stored), 1, -1) * np.eye(d)
+        matrices = (
+            stored if self.covariance_type == "tied" else stored.reshape(len(stored), 1, -1) * np.eye(d)
+        )
         return np.broadcast_to(matrices, (self.n_components, d, d))
 
     @covars_.setter
@@ -177,9 +181,18 @@ class GaussianHMM(BaseGaussianHMM):
         given = numbers(value, "covars_")
         if given.ndim == 3 and given.size and self.covariance_type != "full":  # as it is read
             reduced = given[0] if self.covariance_type == "tied" else given.diagonal(0, 1, 2)
-            expanded = reduced if self.covariance_type == "tied" else reduced[:, None] * np.eye(reduced.shape[1])
-            given = reduced.copy() if given.shape[1] == given.shape[2] and (given == expanded).all() else given
-        if given.ndim == 2 and given.size and self.covariance_type == "spherical" and (given == given[:, :1]).all():
+            expanded = (
+                reduced if self.covariance_type == "tied" else reduced[:, None] * np.eye(reduced.shape[1])
+            )
+            given = (
+                reduced.copy() if given.shape[1] == given.shape[2] and (given == expanded).all() else given
+            )
+        if (
+            given.ndim == 2
+            and given.size
+            and self.covariance_type == "spherical"
+            and (given == given[:, :1]).all()
+        ):
             given = given[:, 0].copy()
         self._covars_ = given
 
@@ -285,7 +298,10 @@ class GMMHMM(BaseGaussianHMM):
 
         if self._is_matrix:
             n_means = n_mix if self.covariance_type == "tied" else 1
-            scatter, count = given("covars_prior", 1, 0), given("covars_weight", 1, n_means + d + 1, per_matrix=True)
+            scatter, count = (
+                given("covars_prior", 1, 0),
+                given("covars_weight", 1, n_means + d + 1, per_matrix=True),
+            )
         else:
             n_means = d if self.covariance_type == "spherical" else 1
             scatter, count = given("covars_weight", 2, 0), given("covars_prior", 2, n_means + 2)

@@ -71,8 +71,12 @@ class Inference:
         self.slot_size = stride * (stride + 1) + emissions.n_sums
         self.n_slots = min(n_segments, MOST_SLOTS, 2 + emissions.n_rows * stride // (2 * self.slot_size))
         n_threads = min(thread_count(), 2 * n_segments)
-        lattices = 6 * stride * min(emissions.n_rows, 2 * PIECE_ROWS[1], max(FEWEST_ROWS, PIECE_VALUES // stride))
-        require_memory(8 * (4 * stride**2 + n_threads * (stride**2 + lattices)), f"A chain of {stride} states")
+        lattices = (
+            6 * stride * min(emissions.n_rows, 2 * PIECE_ROWS[1], max(FEWEST_ROWS, PIECE_VALUES // stride))
+        )
+        require_memory(
+            8 * (4 * stride**2 + n_threads * (stride**2 + lattices)), f"A chain of {stride} states"
+        )
         self.trellis, self.reported = Trellis(*plan, emissions, n_threads), (0, 0)
 
     def _report(self) -> None:

@@ -12,7 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml._gaussian import Gaussians, Statistics, add_to_diagonal, precision_factors, precisions_of, tally_for
+from fastml._gaussian import (
+    Gaussians,
+    Statistics,
+    add_to_diagonal,
+    precision_factors,
+    precisions_of,
+    tally_for,
+)
 from fastml._native.emissions import Emissions, Mixtures
 from fastml._native.gaussians import Tally
 from fastml._runtime.inputs import largest_magnitude
@@ -107,7 +114,12 @@ class MixtureEmitter(Emitter):
 
     def n_free(self) -> int:
         d, size = self.n_columns, self.covariances.size
-        return self.weights.size - len(self.weights) + self.means.size + (size if self.form == "diag" else size // d * (d + 1) // 2)
+        return (
+            self.weights.size
+            - len(self.weights)
+            + self.means.size
+            + (size if self.form == "diag" else size // d * (d + 1) // 2)
+        )
 
 
 class Priors(NamedTuple):
@@ -130,7 +142,13 @@ class MixtureUpdate:
     """One iteration of EM on the emissions. `variances` are those of the columns of X."""
 
     def __init__(self, X: Array, letters: str, priors: Priors, variances: Array) -> None:
-        self.X, self.gaps, self.letters, self.priors, self.ridge = X, has_gaps(X), letters, priors, RIDGE * variances
+        self.X, self.gaps, self.letters, self.priors, self.ridge = (
+            X,
+            has_gaps(X),
+            letters,
+            priors,
+            RIDGE * variances,
+        )
         self.pulls_means = bool(priors.mean_weight.any())
 
     def _statistics(self, old: MixtureEmitter, expect: Expectation) -> Statistics:
@@ -162,16 +180,25 @@ class MixtureUpdate:
         if "c" in self.letters:
             scatters = found.scatters.reshape(counts.shape + found.products.shape[1:])
             if means is not centres:
-                for weight, offset in ((counts[..., None], centres - means), (priors.mean_weight, priors.mean - means)):
+                for weight, offset in (
+                    (counts[..., None], centres - means),
+                    (priors.mean_weight, priors.mean - means),
+                ):
                     offset = offset * np.sqrt(weight)
-                    scatters = scatters + (offset**2 if old.form == "diag" else offset[..., None] * offset[..., None, :])
+                    scatters = scatters + (
+                        offset**2 if old.form == "diag" else offset[..., None] * offset[..., None, :]
+                    )
             covariances = self._covariances(old, counts, scatters)
         return replace(old, weights=weights, means=means, covariances=covariances)
 
     def _covariances(self, old: MixtureEmitter, counts: Array, scatters: Array) -> Array:
         shape = old.covariances.shape
-        counts = counts[..., None].repeat(old.n_columns, axis=2) if old.form == "diag" else counts[..., None, None]
+        counts = (
+            counts[..., None].repeat(old.n_columns, axis=2) if old.form == "diag" else counts[..., None, None]
+        )
         divisors = _pooled(counts, shape) + self.priors.count
         covariances = ratio(_pooled(scatters, shape) + self.priors.scatter, divisors, old.covariances)
         ridge = self.ridge if shape[-1] > 1 else self.ridge.mean()
-        return add_to_diagonal(old.form, covariances, ridge / np.maximum(divisors if old.form == "diag" else divisors[..., 0], 1))
+        return add_to_diagonal(
+            old.form, covariances, ridge / np.maximum(divisors if old.form == "diag" else divisors[..., 0], 1)
+        )

@@ -10,8 +10,10 @@ from fastml.cluster._points import Points
 from fastml.cluster._seeding import plus_plus
 
 SAMPLE_ROWS = 8192  # or 64 per component, if that is more
+RUN_ROWS = 4  # are sampled together, to show what follows what
 N_STARTS = 4
 MAX_ITER, TOLERANCE = 30, 1e-3
+CLEARLY_MORE = 1.1  # predictive, for states that are grouped by time to replace those grouped by place
 NUDGE = 0.01  # standard deviations, between centres that would otherwise coincide
 
 
@@ -24,16 +26,20 @@ class Sample(NamedTuple):
 
     @classmethod
     def of(cls, X: Array, n_centres: int, rng: np.random.RandomState | None) -> "Sample":
-        """Without `rng`, the rows are evenly spaced."""
+        """Without `rng`, the runs are evenly spaced."""
         size, rows = max(SAMPLE_ROWS, 64 * n_centres), X
         if len(X) > size:
-            rows = X[((np.arange(size) + (rng.random_sample(size) if rng else 0)) * (len(X) / size)).astype(np.intp)]
+            n_runs = size // RUN_ROWS
+            places = (np.arange(n_runs) + (rng.random_sample(n_runs) if rng else 0)) / n_runs
+            rows = X[((places * (len(X) - RUN_ROWS)).astype(np.intp)[:, None] + np.arange(RUN_ROWS)).ravel()]
             seen = ~np.isnan(rows)
             if not (seen & (rows != np.fmax.reduce(rows))).any(axis=0).all():  # a column may vary in few rows
                 rows = np.vstack([rows, X[_extremes(X)]])
         seen = ~np.isnan(rows)
         if not seen.any(axis=0).all():
-            raise ValueError(f"Column {seen.any(axis=0).argmin()} of X is all NaN, so nothing can be learnt of it.")
+            raise ValueError(
+                f"Column {seen.any(axis=0).argmin()} of X is all NaN, so nothing can be learnt of it."
+            )
         rows, seen = rows[seen.any(axis=1)].astype(np.float64), seen[seen.any(axis=1)]
         anchor, counts = np.fmax.reduce(rows), seen.sum(axis=0)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -65,3 +71,51 @@ def clusters(rows: Array, k: int, rng: np.random.RandomState) -> tuple[Array, Ar
     centres, unused = np.resize(best.centres, (k, rows.shape[1])), np.bincount(best.labels, minlength=k) == 0
     centres[unused] += NUDGE * rng.standard_normal(centres[unused].shape)
     return centres, best.labels
+
+
+def _surprises(labels: Array, k: int) -> tuple[Array, Array]:
+    """How much more often than by chance label j follows label i, as a ratio less 1; and the labels' shares."""
+    pairs = np.bincount(labels[:-1].astype(np.intp) * k + labels[1:], minlength=k * k).reshape(k, k) + 1 / k
+    pairs /= pairs.sum()
+    return pairs / np.outer(pairs.sum(axis=1), pairs.sum(axis=0)) - 1, pairs.sum(axis=1)
+
+
+def _dependence(labels: Array, k: int) -> float:
+    """Of each label on the one before: Pearson's chi-square per row, less what chance gives."""
+    surprises, shares = _surprises(labels, k)
+    return float(shares @ surprises**2 @ shares) - (k - 1) ** 2 / len(labels)
+
+
+def _group_by_company(labels: Array, k: int, n_mix: int) -> Array:
+    """k rows of n_mix labels each, which follow and precede much the same labels."""
+    surprises, shares = _surprises(labels, k * n_mix)
+    profiles = np.hstack([surprises, surprises.T]) * np.tile(np.sqrt(shares), 2)
+    products = profiles @ profiles.T
+    distances = products.diagonal()[:, None] + products.diagonal() - 2 * products
+    free, groups = np.arange(k * n_mix), []
+    for _ in range(k):
+        among = distances[np.ix_(free, free)]
+        nearest = np.argpartition(among, n_mix - 1, axis=1)[:, :n_mix]
+        tightest = nearest[np.take_along_axis(among, nearest, 1).sum(axis=1).argmin()]
+        groups.append(np.sort(free[tightest]))
+        free = np.delete(free, tightest)
+    return np.array(groups)
+
+
+def mixture_centres(rows: Array, k: int, n_mix: int, rng: np.random.RandomState) -> Array:
+    """n_mix centres for each of k states.
+
+    A state's components may lie close together, or only occur together. The grouping that better predicts
+    each row's state from the one before is taken.
+    """
+    centres, states = clusters(rows, k, rng)
+    if n_mix == 1:
+        return centres
+    if k > 1:
+        fine_centres, labels = clusters(rows, k * n_mix, rng)
+        groups = _group_by_company(labels, k, n_mix)
+        by_company = (np.argsort(groups.ravel()) // n_mix)[labels]
+        if _dependence(by_company, k) > CLEARLY_MORE * _dependence(states, k) + (k * n_mix) ** 2 / len(rows):
+            return fine_centres[groups]
+    parts = [rows[states == state] if (states == state).any() else centres[[state]] for state in range(k)]
+    return np.array([clusters(part, n_mix, rng)[0] for part in parts])

@@ -24,15 +24,23 @@ def numbers(value: Data, name: str) -> Array:
 def table(value: Data, name: str, shape: tuple[int | None, ...]) -> Array:
     """None in `shape` stands for any size above 0."""
     array = numbers(value, name)
-    if not array.size or array.ndim != len(shape) or any(n not in (None, m) for n, m in zip(shape, array.shape, strict=True)):
-        raise ValueError(f"{name} must have shape {str(shape).replace('None', 'n_features')}. Got {array.shape}.")
+    if (
+        not array.size
+        or array.ndim != len(shape)
+        or any(n not in (None, m) for n, m in zip(shape, array.shape, strict=True))
+    ):
+        raise ValueError(
+            f"{name} must have shape {str(shape).replace('None', 'n_features')}. Got {array.shape}."
+        )
     return array
 
 
 def distributions(value: Data, name: str, shape: tuple[int | None, ...]) -> Array:
     array = table(value, name, shape)
     if array.min() < 0 or abs(array.sum(axis=-1) - 1).max() > SUM_TOLERANCE:
-        raise ValueError(f"{name} must hold probabilities{' whose rows' if array.ndim > 1 else ' that'} sum to 1.")
+        raise ValueError(
+            f"{name} must hold probabilities{' whose rows' if array.ndim > 1 else ' that'} sum to 1."
+        )
     return array
 
 
@@ -44,7 +52,9 @@ def prior(model: Any, name: str, shape: tuple[int, ...], lowest: float = -np.inf
     try:
         return np.broadcast_to(array, shape)
     except ValueError:
-        raise ValueError(f"{name} must be a number, or broadcast to shape {shape}. Got {array.shape}.") from None
+        raise ValueError(
+            f"{name} must be a number, or broadcast to shape {shape}. Got {array.shape}."
+        ) from None
 
 
 def ratio(above: Array, below: Array, fallback: Array) -> Array:

@@ -65,22 +65,27 @@ def _loops(joint_feature: Any, loss: Any, loss_augmented_decode: Any, decode: An
             raise ValueError("joint_feature must return arrays of one length.")
         if not error >= 0:
             raise ValueError("loss must return a number that is 0 or more.")
-        return np.asarray(right).astype(np.float64) - np.asarray(wrong), error
+        return np.asarray(right, np.float64) - np.asarray(wrong, np.float64), error
 
     @wrap
-    def step(X: Any, Y: Any, costs: Array, w: Array, shares: Array, order: Array, gaps: Array, losses: Array) -> bool:
+    def step(
+        X: Any, Y: Any, costs: Array, w: Array, shares: Array, order: Array, gaps: Array, losses: Array
+    ) -> bool:
         """Returns whether an output was worse than earlier ones, which an exact decoder's never is."""
         inexact = False
         for i in order:
             corner, error = worst_output(X[i], Y[i], w)
-            direction = corner - shares[i]
+            share = shares[i]
+            direction = corner - share
             gap = error - losses[i] - np.dot(direction, w)
             gaps[i] = costs[i] * max(gap, 0.0)
-            if gap < 0 and -gap > ROUNDING * (error + losses[i] + np.dot(np.abs(corner) + np.abs(shares[i]), np.abs(w))):
+            if gap < 0 and -gap > ROUNDING * (
+                error + losses[i] + np.dot(np.abs(corner) + np.abs(share), np.abs(w))
+            ):
                 inexact = True
             if gap > 0:
                 length = gap / max(gap, costs[i] * np.dot(direction, direction))
-                shares[i] += length * direction
+                share += length * direction
                 w += length * costs[i] * direction
                 losses[i] += length * (error - losses[i])
         return inexact
@@ -155,10 +160,14 @@ class CustomProblem(Runner):
     def run(self, order: Array, gaps: Array, losses: Array) -> Array:
         for start in range(0, len(order), BLOCK_EXAMPLES):
             block = order[start : start + BLOCK_EXAMPLES]
-            self.inexact |= self.loops.step(self.X, self.Y, self.costs, self.weights, self.shares, block, gaps, losses)
+            self.inexact |= self.loops.step(
+                self.X, self.Y, self.costs, self.weights, self.shares, block, gaps, losses
+            )
         return self.weights.copy()
 
     def hinges(self, weights: Array) -> Array:
         found = np.empty(len(self.costs))
-        self.in_blocks(lambda start, end: self.loops.violate(self.X, self.Y, weights, start, end, found), len(found))
+        self.in_blocks(
+            lambda start, end: self.loops.violate(self.X, self.Y, weights, start, end, found), len(found)
+        )
         return found

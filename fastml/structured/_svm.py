@@ -143,7 +143,9 @@ class StructuredSVM(ClassifierMixin, Reporting, Estimator):
             problem = self._built_in_problem(X, y, lengths, sample_weight)
         seed = 0 if self.random_state is None else check_random_state(self.random_state).randint(2**31 - 1)
         progress = self._progress(self.max_iter, "passes")
-        found = solve(problem, self.tol, self.max_iter, np.random.default_rng(seed), progress, self._attributes)
+        found = solve(
+            problem, self.tol, self.max_iter, np.random.default_rng(seed), progress, self._attributes
+        )
         self.__dict__.update(self._attributes(found.weights))
         self.objective_, self.duality_gap_, self.n_iter_ = found.objective, found.gap, found.n_passes
         if isinstance(problem, CustomProblem) and problem.inexact:
@@ -179,7 +181,9 @@ class StructuredSVM(ClassifierMixin, Reporting, Estimator):
             X, labels, costs = X[rows], labels[rows], costs[kept]
             edges = sequence_edges(sizes[kept], len(X))
         if largest_magnitude(X) > LARGEST_FEATURE:
-            raise ValueError(f"X has values above {LARGEST_FEATURE:g}, whose squares would overflow. Scale them.")
+            raise ValueError(
+                f"X has values above {LARGEST_FEATURE:g}, whose squares would overflow. Scale them."
+            )
         chain = self.model == "chain"
         return BuiltInProblem(X, edges, labels, costs, len(self.classes_), chain, self.fit_intercept)
 
@@ -192,7 +196,9 @@ class StructuredSVM(ClassifierMixin, Reporting, Estimator):
         costs = self._costs(sample_weight, len(X))
         if not costs.all():
             kept = np.flatnonzero(costs)
-            X, y, costs = (v[kept] if isinstance(v, np.ndarray) else [v[i] for i in kept] for v in (X, y, costs))
+            X, y, costs = (
+                v[kept] if isinstance(v, np.ndarray) else [v[i] for i in kept] for v in (X, y, costs)
+            )
         return CustomProblem(model, X, y, costs)
 
     def _attributes(self, weights: Array) -> dict[str, Any]:
@@ -236,8 +242,14 @@ class StructuredSVM(ClassifierMixin, Reporting, Estimator):
         outputs = self.predict(X, lengths)
         if isinstance(self.model, StructuredModel):
             pairs = zip(_examples(y, lengths, "y"), outputs, strict=True)
-            marks, sizes = -np.array([self.model.loss(*pair) for pair in pairs], float), np.ones(len(outputs), int)
+            marks, sizes = (
+                -np.array([self.model.loss(*pair) for pair in pairs], float),
+                np.ones(len(outputs), int),
+            )
         else:
-            marks, sizes = outputs == check_target(self, y, len(outputs)), np.diff(self._edges(lengths, len(outputs)))
+            marks, sizes = (
+                outputs == check_target(self, y, len(outputs)),
+                np.diff(self._edges(lengths, len(outputs))),
+            )
         weights = check_weights(sample_weight, len(sizes))
         return float(np.average(marks, weights=None if weights is None else np.repeat(weights, sizes)))

@@ -162,11 +162,13 @@ cdef class Decoder:
     cdef list memory
 
     def __init__(self, const double[::1] weights, Py_ssize_t n_labels, Py_ssize_t n_features, bint is_chain):
-        cdef Py_ssize_t width = round_up(n_labels, D_LANES) // D_LANES, span = round_up(n_features, D_LANES) // D_LANES
+        cdef Py_ssize_t width = round_up(n_labels, D_LANES) // D_LANES
+        cdef Py_ssize_t span = round_up(n_features, D_LANES) // D_LANES
         self.memory = []
+        cdef vd* transition = self.zeros(is_chain * width * width * D_LANES)
         self.model = Model(
             n_labels, n_features, span, is_chain, self.zeros(round_up(n_labels, DOT_LABELS) * span), self.zeros(width),
-            Moves(n_labels, width, NULL, self.zeros(is_chain * width * width * D_LANES), NULL, self.zeros(width), NULL),
+            Moves(n_labels, width, NULL, transition, NULL, self.zeros(width), NULL, NULL),
         )
         self.transfer(<double*>&weights[0], True)
 
@@ -179,8 +181,10 @@ cdef class Decoder:
         for r in range(n + 1 + n * self.model.is_chain):
             if r < n:
                 row, size = self.model.coef + r * self.model.span, self.model.n_features
+            elif r == n:
+                row, size = self.model.intercept, n
             else:
-                row, size = self.model.moves.logs + (r - n - 1) * self.model.moves.width if r > n else self.model.intercept, n
+                row, size = self.model.moves.logs + (r - n - 1) * self.model.moves.width, n
             memcpy(<void*>row if inward else weights, weights if inward else <void*>row, size * sizeof(double))
             weights += size
 

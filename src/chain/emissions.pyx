@@ -209,7 +209,7 @@ cdef inline inlined_void transpose_levelled(
         for lane in range(D_LANES):
             if lane < n_lanes:
                 total[0] += vd_lane(top, lane)
-                (<vd*>(logs + (i * D_LANES + lane + 1) * stride))[-1] = vd_splat(-INFINITY)
+                (<vd*>(logs + (i * D_LANES + lane + 1) * stride - D_LANES))[0] = vd_splat(-INFINITY)
         top = vd_max(top, vd_splat(LOWEST))
         for k in range(n_states):
             value = (<const vd*>(table + k * BLOCK_ROWS))[i] - top

@@ -10,8 +10,8 @@
 #
 # Scaling alone is not safe. A state whose share has underflowed is lost for good, and if few moves lead to it,
 # later rows may show that it was the right one. But a scaled step loses at most TOP * 2^-1000 in any state, so
-# nothing of weight was lost if every state then receives FLOOR or more. Where that test fails, the caller
-# walks again in logarithms.
+# nothing of weight was lost if every state then receives FLOOR or more, or cannot have been reached
+# yet. Where that test fails, the caller walks again in logarithms.
 
 from libc.math cimport INFINITY, M_LN2, frexp, ldexp, log
 from libc.stdint cimport int32_t
@@ -21,7 +21,7 @@ from simd.elementary cimport vd_exp
 from simd.lanes cimport get, largest, put, spread_largest
 from simd.logarithm cimport vd_log
 from simd.vector cimport (
-    D_LANES, unlikely, vd, vd_fma, vd_lt, vd_max, vd_min, vd_select, vd_splat, vd_sum, vl_bits,
+    D_LANES, unlikely, vd, vd_fma, vd_lt, vd_max, vd_min, vd_select, vd_splat, vd_sum, vl, vl_bits,
 )
 
 cdef extern from *:
@@ -44,6 +44,7 @@ cdef struct Moves:  # of one direction
     vd* first  # what arrives at the first row of a sequence
     vd* log_first
     int32_t* sources  # for each vector, a count and then the states that can move into it; n_states + 1 apart
+    vd* earliest  # the first row of a sequence at which each state is possible
 
 
 cdef struct Walk:
@@ -153,11 +154,16 @@ cdef inline void begin_scaled(Walk* walk) noexcept nogil:
             walk.leaving[v] = walk.arriving[v] * walk.evidence[v]
 
 
-cdef inline double raising_factor(Walk* walk, const vd* arriving) noexcept nogil:
+cdef inline double raising_factor(Walk* walk, Py_ssize_t t, vd* arriving) noexcept nogil:
     """The power of two that takes a row back to TOP, or 0 if the row cannot be trusted."""
     cdef int exponent
-    if any_below(arriving, walk.moves.width, FLOOR):
-        return 0
+    cdef Py_ssize_t v
+    cdef vl too_soon
+    for v in range(walk.moves.width):
+        too_soon = vd_lt(vd_splat(INFINITY if walk.entry else t), walk.moves.earliest[v])
+        if vl_bits(vd_lt(arriving[v], vd_splat(FLOOR)) & ~too_soon):
+            return 0
+        arriving[v] = vd_select(too_soon, vd_splat(0), arriving[v])
     frexp(largest(row_maximum(arriving, walk.moves.width)), &exponent)
     walk.shift -= (TOP_EXPONENT - exponent) * M_LN2
     return ldexp(1, TOP_EXPONENT - exponent)
@@ -171,7 +177,7 @@ cdef inline inlined_void scaled_step(Walk* walk, Py_ssize_t t, Py_ssize_t width,
     cdef Py_ssize_t v
     product(leaving - walk.leaving_step, walk.moves.weights, walk.moves.n_states, width, False, arriving)
     if unlikely(any_below(arriving, width, 1)):
-        factor = raising_factor(walk, arriving)
+        factor = raising_factor(walk, t, arriving)
         safe[0] &= factor > 0
     for v in range(width):
         leaving[v] = arriving[v] * (vd_splat(factor) * evidence[v])
@@ -220,6 +226,7 @@ cdef inline double scaled_exit(const Walk* walk, Py_ssize_t n_rows, vd* out) noe
     cdef Py_ssize_t v, width = walk.moves.width
     for v in range(width):  # from `arriving`, in which no state has underflowed
         out[v] = vd_log(arriving[v] / row_maximum(arriving, width)) + walk.logs[(n_rows - 1) * walk.step + v]
+        out[v] = vd_select(vd_lt(vd_splat(0), arriving[v]), out[v], vd_splat(-INFINITY))
     level(out, width)
     return walk.shift + log(largest(row_maximum(walk.leaving + (n_rows - 1) * walk.leaving_step, width)))
 
@@ -334,3 +341,20 @@ cdef inline void set_moves(Moves* moves, const double* matrix, Py_ssize_t row_st
             if largest(moves.logs[i * width + v]) > -INFINITY:
                 sources[0] += 1
                 sources[sources[0]] = i
+
+
+cdef inline void set_first(Moves* moves, const double* first, Py_ssize_t* queue) noexcept nogil:
+    """After set_moves. NULL gives every state 1. `queue` has room for the states."""
+    cdef Py_ssize_t k, i, head = 0, tail = 0, n = moves.n_states
+    for k in range(moves.width * D_LANES):
+        put(moves.first, k, 0 if k >= n else first[k] if first else 1)
+        put(moves.log_first, k, log(get(moves.first, k)))
+        put(moves.earliest, k, 0 if get(moves.first, k) > 0 else INFINITY)
+        if get(moves.first, k) > 0:
+            queue[tail], tail = k, tail + 1
+    while head < tail < n:
+        i, head = queue[head], head + 1
+        for k in range(n):
+            if get(moves.earliest, k) == INFINITY and get(moves.logs + i * moves.width, k) > -INFINITY:
+                put(moves.earliest, k, get(moves.earliest, i) + 1)
+                queue[tail], tail = k, tail + 1

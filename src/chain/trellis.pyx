@@ -19,8 +19,8 @@ from libc.stdint cimport int32_t, uint8_t
 from libc.string cimport memcpy
 
 from chain.recursion cimport (
-    Moves, Walk, best_state, fill, product, row_sum, scaled_exit, set_moves, sum_of_exponentials, trace, walk_best,
-    walk_in_logs, walk_scaled,
+    Moves, Walk, best_state, fill, product, row_sum, scaled_exit, set_first, set_moves, sum_of_exponentials, trace,
+    walk_best, walk_in_logs, walk_scaled,
 )
 from chain.smoothing cimport Lattice, smooth_in_logs, smooth_scaled
 from fastml._native.emissions cimport Emissions
@@ -91,6 +91,7 @@ cdef class Trellis:
     cdef double* slots  # partial sums: first states, moves, and the emissions' statistics
     cdef double* posteriors
     cdef Py_ssize_t* path
+    cdef Py_ssize_t* queue
     cdef list memory
 
     def __init__(self, edges, segments, joined, Emissions emissions, int n_threads):
@@ -106,8 +107,10 @@ cdef class Trellis:
             self.moves[p] = Moves(
                 n, self.width, <vd*>self.own(emissions.stride * row), <vd*>self.own(emissions.stride * row),
                 <vd*>self.own(row), <vd*>self.own(row), <int32_t*>self.own(self.width * (n + 1) * sizeof(int32_t)),
+                <vd*>self.own(row),
             )
         self.messages = <vd*>self.own(4 * self.n_segments * row)
+        self.queue = <Py_ssize_t*>self.own(n * sizeof(Py_ssize_t))
         self.known = <uint8_t*>self.own(2 * self.n_segments)
         self.gains = <double*>self.own(self.n_segments * sizeof(double))
         self.sources = <Py_ssize_t*>self.own(self.n_segments * sizeof(Py_ssize_t))
@@ -326,15 +329,13 @@ cdef class Trellis:
             parallel_for(decode_block, <void*>self, self.n_segments, self.n_threads)
         return 0
 
-    cdef double run(self, Task task, const double[::1] start, const double[:, ::1] matrix, Emissions emissions) except *:
+    cdef run(self, Task task, const double[::1] start, const double[:, ::1] matrix, Emissions emissions):
         cdef Py_ssize_t k, n = self.n_states
         cdef int d
         self.task, self.emissions = task, emissions
         for d in range(2 if self.is_cut or task == SMOOTH else 1):
             set_moves(self.moves + d, &matrix[0, 0], 1 if d else n, n if d else 1)
-            for k in range(self.width * D_LANES):
-                put(self.moves[d].first, k, 0 if k >= n else 1 if d else start[k])
-                put(self.moves[d].log_first, k, log(get(self.moves[d].first, k)))
+            set_first(self.moves + d, NULL if d else &start[0], self.queue)
         with nogil:
             self.attempt(True)
             if self.is_cut and not self.messages_hold():

@@ -25,12 +25,20 @@ def attributes(model):
 def expected_gaussians(model, X, posteriors):
     weights, means, covariances = mixture_parts(model)
     shares = posteriors[..., None] * softmax(component_logs(model, X), axis=2)
-    parts = [completed_moments(X, shares[:, i, j], means[i, j], covariances[i, j]) for i, j in np.ndindex(weights.shape)]
-    counts, means, scatters = (np.reshape(part, old.shape) for part, old in zip(zip(*parts, strict=True), (weights, means, covariances), strict=True))
+    parts = [
+        completed_moments(X, shares[:, i, j], means[i, j], covariances[i, j])
+        for i, j in np.ndindex(weights.shape)
+    ]
+    counts, means, scatters = (
+        np.reshape(part, old.shape)
+        for part, old in zip(zip(*parts, strict=True), (weights, means, covariances), strict=True)
+    )
     form, eye = model.covariance_type, np.eye(X.shape[1])
     pooled = () if form != "tied" else 1 if isinstance(model, GMMHMM) else 0
     full = scatters.sum(pooled, keepdims=True) / counts.sum(pooled, keepdims=True)[..., None, None]
-    full = {"diag": full * eye, "spherical": np.trace(full, 0, 2, 3)[..., None, None] * eye / len(eye)}.get(form, full)
+    full = {"diag": full * eye, "spherical": np.trace(full, 0, 2, 3)[..., None, None] * eye / len(eye)}.get(
+        form, full
+    )
     return counts / counts.sum(1, keepdims=True), means, np.broadcast_to(full, covariances.shape)
 
 
@@ -48,7 +56,9 @@ def test_one_step(random_model, kind, gaps):
     elif kind == "poisson":
         assert_allclose(fitted.lambdas_, posteriors.T @ np.nan_to_num(X) / (posteriors.T @ ~np.isnan(X)))
     else:
-        for got, expected in zip(mixture_parts(fitted), expected_gaussians(model, X, posteriors), strict=True):
+        for got, expected in zip(
+            mixture_parts(fitted), expected_gaussians(model, X, posteriors), strict=True
+        ):
             assert_allclose(got, expected, atol=1e-8)
 
 
@@ -58,7 +68,13 @@ def test_priors_and_iterates_are_hmmlearns(random_model, kind):
     if kind == "categorical":
         priors |= {"emissionprob_prior": 2.0}
     elif kind != "poisson":
-        priors |= {"means_prior": 0.5, "means_weight": 2.0, "covars_prior": 0.25, "covars_weight": 6.0, "min_covar": 0}
+        priors |= {
+            "means_prior": 0.5,
+            "means_weight": 2.0,
+            "covars_prior": 0.25,
+            "covars_weight": 6.0,
+            "min_covar": 0,
+        }
     if kind.startswith("mixture"):  # hmmlearn takes their scatter about the previous means
         priors |= {"weights_prior": 3.0, "params": "stcw" if "diag" in kind or "full" in kind else "stc"}
     ours = random_model(kind, 3, **priors)
@@ -84,6 +100,14 @@ def test_fit_from_scratch_matches_the_truth(random_model, kind):
     assert np.diff(model.monitor_.history).min() > -1e-7
     assert model.score(X) > truth.score(X) - (15 if kind.startswith("mixture") else 0)
     assert pickle.loads(pickle.dumps(model)).score(X) == model.score(X)
+
+
+def test_components_that_lie_apart_but_occur_together():
+    rng = np.random.default_rng(0)
+    states = np.repeat(np.arange(40) % 2, 25)
+    X = (6 * states + 30 * rng.integers(2, size=1000) + rng.normal(size=1000))[:, None]
+    model = GMMHMM(2, 2, n_iter=100, random_state=0).fit(X)
+    assert abs(np.mean(model.predict(X) == states) - 0.5) > 0.49
 
 
 def test_a_chain_that_alternates_is_found(random_model):
@@ -155,7 +179,10 @@ def test_a_start_far_from_the_data():
 def test_degenerate_data(form):
     x = np.random.default_rng(0).normal(size=50)
     for X in (np.c_[x, 2 * x, np.full(50, 7.0)], np.zeros((20, 2)), np.c_[x > 0], np.ones((1, 2))):
-        for model in (GaussianHMM(3, form, random_state=0), GMMHMM(2, 3, covariance_type=form, random_state=0)):
+        for model in (
+            GaussianHMM(3, form, random_state=0),
+            GMMHMM(2, 3, covariance_type=form, random_state=0),
+        ):
             assert np.isfinite(model.fit(X).score(X))
 
 
@@ -211,7 +238,9 @@ def test_running_out_of_iterations_is_reported(random_model):
     assert (model.monitor_.iter, model.monitor_.converged) == (2, False)
 
 
-@pytest.mark.parametrize("lengths", [[4], [2, 2, 2], [5, 0], [6, -1], [2.5, 2.5], [], 5, [[5]], ["5"], [2**63 - 1] * 2])
+@pytest.mark.parametrize(
+    "lengths", [[4], [2, 2, 2], [5, 0], [6, -1], [2.5, 2.5], [], 5, [[5]], ["5"], [2**63 - 1] * 2]
+)
 def test_bad_lengths(random_model, lengths):
     model = random_model("categorical", 2)
     for method in (model.fit, model.score):

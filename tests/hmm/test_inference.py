@@ -20,12 +20,16 @@ def check(model, X, lengths=None, oracle=by_recursion):
     logs = np.split(emission_logs(model, X), edges)
     parts = [oracle(*chain, part) for part in logs]
     total, posteriors = model.score_samples(X, lengths)
-    assert [total, model.score(X, lengths)] == pytest.approx([sum(p.log_likelihood for p in parts)] * 2, rel=1e-12)
+    assert [total, model.score(X, lengths)] == pytest.approx(
+        [sum(p.log_likelihood for p in parts)] * 2, rel=1e-12
+    )
     assert_allclose(posteriors, np.vstack([p.posteriors for p in parts]), atol=1e-9)
     best, path = model.decode(X, lengths)
     walked = sum(path_score(*chain, *pair) for pair in zip(logs, np.split(path, edges), strict=True))
     assert [best, walked] == pytest.approx([sum(p.best_score for p in parts)] * 2, rel=1e-12)
-    stepped = copy.deepcopy(model).set_params(params="st", init_params="", n_iter=1, tol=-np.inf).fit(X, lengths)
+    stepped = (
+        copy.deepcopy(model).set_params(params="st", init_params="", n_iter=1, tol=-np.inf).fit(X, lengths)
+    )
     moves = sum(p.moves for p in parts)
     assert_allclose(stepped.transmat_ * moves.sum(1, keepdims=True), moves, rtol=1e-8, atol=1e-9)
     assert_allclose(stepped.startprob_, np.mean([p.posteriors[0] for p in parts], 0), atol=1e-9)
@@ -38,7 +42,10 @@ def with_gaps(X, share=0.3):
 def line_model(means, matrix, start=None):
     model = GaussianHMM(len(means), random_state=0)
     model.means_, model.covars_ = np.array(means, float)[:, None], np.ones((len(means), 1))
-    model.transmat_, model.startprob_ = np.array(matrix, float), np.eye(len(means))[0] if start is None else np.array(start)
+    model.transmat_, model.startprob_ = (
+        np.array(matrix, float),
+        np.eye(len(means))[0] if start is None else np.array(start),
+    )
     return model
 
 
@@ -58,7 +65,10 @@ def short_pieces(monkeypatch):
 def test_against_enumeration(random_model, kind, gaps, zeros):
     model = random_model(kind, 3)
     if zeros:
-        model.startprob_, model.transmat_ = np.array([0.4, 0.6, 0]), np.array([[0, 0.7, 0.3], [0.5, 0.5, 0], [0, 0, 1]])
+        model.startprob_, model.transmat_ = (
+            np.array([0.4, 0.6, 0]),
+            np.array([[0, 0.7, 0.3], [0.5, 0.5, 0], [0, 0, 1]]),
+        )
     X = model.sample(16)[0].astype(float)
     check(model, with_gaps(X) if gaps else X, [6, 1, 2, 7], by_enumeration)
 
@@ -94,6 +104,22 @@ def test_a_state_that_underflows_and_proves_right(k, short_pieces):
     assert_array_equal(model.predict(X), np.arange(1800) >= 1600)
 
 
+@pytest.mark.parametrize("k", [3, 9])
+def test_states_that_cannot_be_reached_yet_need_no_logarithms(random_model, k):
+    model = random_model("categorical", k)
+    model.startprob_, model.transmat_ = np.eye(k)[0], left_to_right(k, 0.2)
+    with counting() as work:
+        check(model, model.sample(60)[0], [2, 18, 40])
+    assert work["chain steps in logarithms"] == 0
+
+
+def test_a_state_that_is_never_reached(short_pieces):
+    model = line_model([0, 2, 30], [[0.9, 0.1, 0], [0.2, 0.8, 0], [0, 0.5, 0.5]])
+    X = model.sample(1500)[0]
+    X[[100, 499, 900]] = 25
+    check(model, X)
+
+
 def test_states_that_are_never_left(short_pieces):
     model = line_model([0, 3, 6], np.eye(3), [0.2, 0.3, 0.5])
     check(model, np.r_[np.full(700, 6.0), np.zeros(701), np.full(300, 1.4)][:, None])
@@ -125,7 +151,11 @@ def test_a_long_gap_in_a_slow_chain(short_pieces):
 
 def test_tied_paths_are_joined_up(short_pieces):
     model = CategoricalHMM(3)
-    model.startprob_, model.transmat_, model.emissionprob_ = np.full(3, 1 / 3), (1 - np.eye(3)) / 2, np.ones((3, 1))
+    model.startprob_, model.transmat_, model.emissionprob_ = (
+        np.full(3, 1 / 3),
+        (1 - np.eye(3)) / 2,
+        np.ones((3, 1)),
+    )
     check(model, np.zeros((1803, 1)))
     model.transmat_ = np.roll(np.eye(3), 1, axis=1)
     check(model, np.zeros((1803, 1)))
@@ -153,7 +183,12 @@ def test_a_million_steps():
 def test_thread_count_does_not_change_a_bit(random_model, kind):
     def results():
         model = random_model(kind, 3, n_iter=2, tol=-np.inf).fit(X, lengths)
-        return model.transmat_, model.score(X, lengths), model.score_samples(X, lengths), model.decode(X, lengths)
+        return (
+            model.transmat_,
+            model.score(X, lengths),
+            model.score_samples(X, lengths),
+            model.decode(X, lengths),
+        )
 
     lengths = [7000] + [10] * 300
     X = random_model(kind, 3, seed=1).sample(10_000)[0]
@@ -172,7 +207,12 @@ def test_other_sequences_do_not_change_a_bit(random_model, kind):
 def test_impossible_sequences(n_rows):
     symbols, counts = CategoricalHMM(2), PoissonHMM(2)
     symbols.emissionprob_, counts.lambdas_ = np.eye(2, 3), [[0, 1], [0, 2]]
-    for model, odd in ((symbols, [1]), (symbols, [2]), (counts, [1, 0]), (line_model([0, 1], np.eye(2)), [1e200])):
+    for model, odd in (
+        (symbols, [1]),
+        (symbols, [2]),
+        (counts, [1, 0]),
+        (line_model([0, 1], np.eye(2)), [1e200]),
+    ):
         model.startprob_, model.transmat_ = [0.5, 0.5], np.eye(2)
         X = np.zeros((n_rows, len(odd)))
         assert np.isfinite(model.score(X))

@@ -21,17 +21,25 @@ def log(p):
 
 
 def path_score(start, matrix, logs, path):
-    return log(start[path[0]]) + log(matrix[path[:-1], path[1:]]).sum() + logs[np.arange(len(path)), path].sum()
+    return (
+        log(start[path[0]]) + log(matrix[path[:-1], path[1:]]).sum() + logs[np.arange(len(path)), path].sum()
+    )
 
 
 def by_enumeration(start, matrix, logs):
     n, k = logs.shape
     paths = np.array(list(product(range(k), repeat=n)))
-    scores = log(start)[paths[:, 0]] + log(matrix)[paths[:, :-1], paths[:, 1:]].sum(1) + logs[np.arange(n), paths].sum(1)
+    scores = (
+        log(start)[paths[:, 0]]
+        + log(matrix)[paths[:, :-1], paths[:, 1:]].sum(1)
+        + logs[np.arange(n), paths].sum(1)
+    )
     total = logsumexp(scores)
     shares, moves = np.exp(scores - total), np.zeros((k, k))
     np.add.at(moves, (paths[:, :-1], paths[:, 1:]), shares[:, None])
-    return Answers(total, np.array([np.bincount(column, shares, k) for column in paths.T]), moves, scores.max())
+    return Answers(
+        total, np.array([np.bincount(column, shares, k) for column in paths.T]), moves, scores.max()
+    )
 
 
 def by_recursion(start, matrix, logs):
@@ -54,7 +62,13 @@ def mixture_parts(model):
         return np.ones((len(model.means_), 1)), model.means_[:, None], model.covars_[:, None]
     k, m, d = model.means_.shape
     given, form = model.covars_, model.covariance_type
-    full = given if form == "full" else given[:, None] if form == "tied" else given.reshape(k, m, 1, -1) * np.eye(d)
+    full = (
+        given
+        if form == "full"
+        else given[:, None]
+        if form == "tied"
+        else given.reshape(k, m, 1, -1) * np.eye(d)
+    )
     return model.weights_, model.means_, np.broadcast_to(full, (k, m, d, d))
 
 

@@ -33,7 +33,9 @@ def optimum(words, labels, k, costs):
     """The least objective, by a general quadratic program in w and the slacks."""
     parts = [constraints(x, y, k) for x, y in zip(words, labels, strict=True)]
     n, size = len(parts), parts[0][1].shape[1]
-    rows = np.vstack([np.c_[-slopes, np.tile(np.eye(n)[i], (len(slopes), 1))] for i, (_, slopes) in enumerate(parts)])
+    rows = np.vstack(
+        [np.c_[-slopes, np.tile(np.eye(n)[i], (len(slopes), 1))] for i, (_, slopes) in enumerate(parts)]
+    )
     bars = np.concatenate([losses for losses, _ in parts])
     return minimize(
         lambda v: (v[:size] @ v[:size] / 2 + costs @ v[size:], np.r_[v[:size], costs]),

@@ -11,6 +11,7 @@ from importlib import import_module
 import numpy as np
 import pytest
 from promises.exceptions import EXPECTED_FAILURES, PARAMETERS
+from promises.sequences import ADAPTERS
 from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, is_regressor
 from sklearn.utils import get_tags
@@ -31,7 +32,7 @@ def _exported():
             for value in (getattr(module, name) for name in module.__all__):
                 is_estimator = isinstance(value, type) and issubclass(value, BaseEstimator)
                 if is_estimator and value.__module__.startswith("fastml."):
-                    yield value, package.name
+                    yield ADAPTERS.get(value, value), package.name
 
 
 PACKAGE_OF = dict(_exported())

@@ -7,6 +7,11 @@ PARAMETERS = {
     # Mixtures
     "*GaussianMixture": {"n_components": 2},
     "DirichletProcessMixture": {"n_sweeps": 5},
+    # Sequences
+    "*HMM": {"n_components": 2, "n_iter": 4, "tol": float("-inf")},
+    "GMMHMM": {"n_mix": 2, "covariance_type": "full"},
+    "CategoricalHMM": {"n_features": 16, "emissionprob_prior": 1.5},
+    "StructuredSVM": {"model": "multiclass", "C": 0.01, "tol": 0.1},
     # Support vector machines
     "*SV[CR]": {"tol": 1e-9},
     "OneClassSVM": {"tol": 1e-9},
@@ -25,6 +30,7 @@ QUADRATIC = ("GaussianProcessRegressor", "Isomap", "SpectralClustering", "Spectr
 
 TAKES_INFINITY = ("HistGradientBoostingClassifier", "HistGradientBoostingRegressor")  # as in scikit-learn
 
+IN_SEQUENCE = "A row's state depends on the rows around it."
 RANDOMISED = "Weights equal repeated rows only in distribution, since the method draws rows at random."
 
 # {estimators: {scikit-learn's check, or a test of this suite: why it cannot pass}}
@@ -40,6 +46,20 @@ EXPECTED_FAILURES = {
     "*GaussianMixture": {
         "check_sample_weight_equivalence_*": RANDOMISED,
         "test_units_do_not_matter": "reg_covar is in the data's units.",
+    },
+    # Sequences
+    "*HMM": {
+        "test_batching_does_not_change_a_bit": IN_SEQUENCE,
+        "check_methods_s*_invariance": IN_SEQUENCE,
+    },
+    "[CP]*HMM": {
+        "test_origin_does_not_matter": "Symbols and counts have no origin.",
+        "test_units_do_not_matter": "Symbols and counts have no units.",
+    },
+    "StructuredSVM": {
+        "check_sample_weight_equivalence_*": "The two fits agree only to within the duality gap.",
+        "test_origin_does_not_matter": "The objective penalises the intercept.",
+        "test_units_do_not_matter": "The objective penalises the coefficients in the data's units.",
     },
     # Support vector machines
     "NuSVC": {"check_class_weight_classifiers": "With class weights this unequal, no useful nu is feasible."},

@@ -23,7 +23,9 @@ def split(values, lengths=LENGTHS):
 
 def flat(model):
     k = len(model.classes_)
-    return np.r_[model.coef_.ravel(), model.intercept_, getattr(model, "transition_", np.zeros((k, k))).ravel()]
+    return np.r_[
+        model.coef_.ravel(), model.intercept_, getattr(model, "transition_", np.zeros((k, k))).ravel()
+    ]
 
 
 def enumerated_chain(k):
@@ -121,7 +123,14 @@ def test_faulty_functions_are_named(change, cause):
 
 
 def test_a_decoder_that_is_not_exact_is_reported():
-    model = StructuredModel(**vars(ordinal_model(lambda f: f)) | {"loss_augmented_decode": lambda x, y, w: np.argmin(w.reshape(3, -1) @ x - np.abs(np.arange(3) - y))})
+    model = StructuredModel(
+        **vars(ordinal_model(lambda f: f))
+        | {
+            "loss_augmented_decode": lambda x, y, w: np.argmin(
+                w.reshape(3, -1) @ x - np.abs(np.arange(3) - y)
+            )
+        }
+    )
     with pytest.warns(ConvergenceWarning, match="loss_augmented_decode"):
         StructuredSVM(model).fit(*words())
 
