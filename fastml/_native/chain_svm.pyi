@@ -14,6 +14,7 @@ class Decoder:
     ) -> Array: ...
 
 class Trainer(Decoder):
+    n_bytes: int
     def __init__(
         self,
         X: Array,
@@ -23,5 +24,7 @@ class Trainer(Decoder):
         n_labels: int,
         is_chain: bool,
         fit_intercept: bool,
+        batch_size: int,
+        n_threads: int,
     ) -> None: ...
     def run(self, order: Array, gaps: Array, losses: Array) -> None: ...

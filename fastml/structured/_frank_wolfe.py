@@ -6,7 +6,7 @@ where f is example i's joint feature map. The dual gives each example a distribu
 
     maximise  sum of c[i] E[loss] - |w|^2 / 2,    w = sum of c[i] (f(y[i]) - E[f])
 
-A step decodes one example, and moves its distribution towards the output found by the best amount. The
+A step decodes one example, and moves its distribution towards that output by the best amount. The
 example's gap is c[i] (max H[i] - E[H[i]]). Every other pass draws the examples in proportion to their latest
 gaps (Osokin and others 2016). The fit stops when primal - dual <= tol * primal, both computed in full.
 """

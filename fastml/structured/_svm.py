@@ -11,7 +11,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._native.chain_svm import Decoder, Trainer
+from fastml._native.chain_svm import Decoder
 from fastml._runtime.estimator import Estimator, derived, fitting
 from fastml._runtime.inputs import copy_rows, fit_input, largest_magnitude, predict_input
 from fastml._runtime.memory import require_memory
@@ -21,30 +21,11 @@ from fastml._runtime.sequences import sequence_edges
 from fastml._runtime.targets import check_target, check_weights, encode_labels
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data
+from fastml.structured._built_in import BuiltInProblem
 from fastml.structured._custom import CustomProblem, Runner, StructuredModel
 from fastml.structured._frank_wolfe import Problem, solve
 
 LARGEST_FEATURE = 1e140  # squares are summed
-
-
-class BuiltInProblem:
-    def __init__(
-        self, X: Array, edges: Array, labels: Array, costs: Array, n_labels: int, chain: bool, intercept: bool
-    ) -> None:
-        n_values = (n_labels + 8) * (4 * len(X) + chain * len(costs) * n_labels) + 5 * n_labels * X.shape[1]
-        require_memory(8 * n_values, "The dual variables", "Train on fewer sequences, or with fewer labels.")
-        self.X, self.edges, self.labels, self.costs = X, edges, labels, costs
-        self.shape = n_labels, X.shape[1], chain
-        self.trainer = Trainer(X, edges, labels, costs, n_labels, chain, intercept)
-
-    def run(self, order: Array, gaps: Array, losses: Array) -> Array:
-        self.trainer.run(order, gaps, losses)
-        return self.trainer.weights()
-
-    def hinges(self, weights: Array) -> Array:
-        found = np.empty(len(self.costs))
-        Decoder(weights, *self.shape).decode(self.X, self.edges, thread_count(), self.labels, found)
-        return found
 
 
 def _doubles(X: Array) -> Array:

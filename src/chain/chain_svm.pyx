@@ -5,39 +5,43 @@
 The loss is the number of wrong labels. The weights travel as one vector: coef, intercept and, for a chain,
 transition. fastml/structured/_frank_wolfe.py states the problem and the step.
 
-An example's dual variables are kept as marginals: a distribution over the labels of each row, and the
-expected count of each pair. They are far smaller than its share of the weights, and they are zero for every
-label that it was never given, so a step touches few rows of coef.
+An example's dual variables are the few outputs that it has been given, each with its share. A step is pairwise
+(Lacoste-Julien and Jaggi 2015): it moves share from the worst of them to the output just decoded, so it touches
+only the rows on which those two differ. A small batch of examples is decoded on all threads. Its steps follow
+one by one, each measured against the weights as they then are, so the dual never falls.
 """
 
 import numpy as np
 
 cimport cython
 from libc.math cimport INFINITY
-from libc.string cimport memcpy
+from libc.stdint cimport int32_t, uint8_t
+from libc.stdlib cimport free, malloc
+from libc.string cimport memcpy, memmove
 
-from chain.recursion cimport Moves, Walk, best_state, fill, trace, walk_best
+from chain.recursion cimport Moves, Walk, best_state, trace, walk_best
 from distance.tile cimport inlined_void, round_up
 from fastml._native.pool cimport checkpoint, parallel_for
 from runtime.arrays cimport address, reserve
 from runtime.scratch cimport Scratch, release, take
 from simd.lanes cimport get, put
-from simd.vector cimport (
-    D_LANES, lowest_bit, prefetch, vd, vd_fma, vd_load, vd_lt, vd_max, vd_select, vd_splat, vd_sum, vl_bits,
-)
+from simd.vector cimport D_LANES, prefetch, vd, vd_fma, vd_load, vd_splat, vd_sum
 
 cdef enum:
     DOT_ROWS = 3
     DOT_LABELS = 4
-    BLEND_VECTORS = 8
     BLOCK_WORK = 1 << 19  # multiply-adds in one block of a decoding
+    PREFETCHED_LINES = 128  # of an example's rows, which come in random order
     CHECK_ROWS = 3 << 10  # between looks for Ctrl-C
 
-cdef double FADED = 1e-20  # a smaller marginal is 0
+
+ctypedef fused label:
+    int32_t
+    Py_ssize_t
 
 
 cdef struct Model:
-    Py_ssize_t n_labels, n_features, span  # span: vectors in a row of coef
+    Py_ssize_t n_labels, n_features, span  # span: vectors in a row of coef, an even number
     bint is_chain
     vd* coef
     vd* intercept
@@ -113,7 +117,9 @@ cdef void best_path(
         trace(&walk, n_rows, best_state(walk.leaving + (n_rows - 1) * width, model.n_labels), path)
 
 
-cdef double path_score(const Model* model, const vd* scores, Py_ssize_t n_rows, const Py_ssize_t* path) noexcept nogil:
+cdef inline double path_score(
+    const Model* model, const vd* scores, Py_ssize_t n_rows, const label* path
+) noexcept nogil:
     cdef Py_ssize_t t, width = model.moves.width
     cdef double total = get(scores, path[0])
     for t in range(1, n_rows):
@@ -163,7 +169,7 @@ cdef class Decoder:
 
     def __init__(self, const double[::1] weights, Py_ssize_t n_labels, Py_ssize_t n_features, bint is_chain):
         cdef Py_ssize_t width = round_up(n_labels, D_LANES) // D_LANES
-        cdef Py_ssize_t span = round_up(n_features, D_LANES) // D_LANES
+        cdef Py_ssize_t span = round_up(n_features, 2 * D_LANES) // D_LANES
         self.memory = []
         cdef vd* transition = self.zeros(is_chain * width * width * D_LANES)
         self.model = Model(
@@ -212,204 +218,263 @@ cdef class Decoder:
         return path
 
 
-cdef struct Blend:  # of rows of X
-    Py_ssize_t size
-    const double** rows
+cdef struct Support:  # one example's distribution over its outputs
+    Py_ssize_t size, capacity
     double* shares
+    int32_t* paths
+    Py_ssize_t changed_in  # the last batch that did
 
 
-cdef inline inlined_void blend_vectors(
-    const Blend* blend, Py_ssize_t first, int n_vectors, vd* out, vd* squares
-) noexcept nogil:
-    cdef vd sums[BLEND_VECTORS]
-    cdef Py_ssize_t s, v
-    for v in range(n_vectors):
-        sums[v] = vd_splat(0)
-    for s in range(blend.size):
-        for v in range(n_vectors):
-            sums[v] = vd_fma(vd_splat(blend.shares[s]), vd_load(blend.rows[s] + (first + v) * D_LANES), sums[v])
-    for v in range(n_vectors):
-        out[first + v] = sums[v]
-        squares[v % 2] = vd_fma(sums[v], sums[v], squares[v % 2])
+cdef struct Proposal:  # to move weight from one output to another
+    Py_ssize_t away, toward  # places in the support. `toward` is its size for a path that it lacks
+    Py_ssize_t* path
+    double gap
 
 
-cdef double blend_rows(const Blend* blend, Py_ssize_t n_features, vd* out) noexcept nogil:
-    """Writes the weighted sum of the rows, and returns its squared length."""
-    cdef Py_ssize_t s, j, v = 0, whole = n_features // D_LANES
-    cdef double total, square = 0
-    cdef vd squares[2]
-    squares[0] = squares[1] = vd_splat(0)
-    while v + BLEND_VECTORS <= whole:
-        blend_vectors(blend, v, BLEND_VECTORS, out, squares)
-        v += BLEND_VECTORS
-    for j in range(v, whole):
-        blend_vectors(blend, j, 1, out, squares)
-    for j in range(whole * D_LANES, n_features):
-        total = 0
-        for s in range(blend.size):
-            total += blend.shares[s] * blend.rows[s][j]
-        put(out, j, total)
-        square += total * total
-    return square + vd_sum(squares[0] + squares[1])
+cdef int make_room(Support* support, Py_ssize_t n_rows) except -1 nogil:
+    cdef Py_ssize_t capacity = support.capacity + support.capacity // 2 + 2
+    cdef double* shares = <double*>malloc(capacity * (sizeof(double) + n_rows * sizeof(int32_t)))
+    if shares == NULL:
+        with gil:
+            raise MemoryError("Could not allocate memory for the dual variables.")
+    if support.size:
+        memcpy(shares, support.shares, support.size * sizeof(double))
+        memcpy(shares + capacity, support.paths, support.size * n_rows * sizeof(int32_t))
+    free(support.shares)
+    support.shares, support.paths, support.capacity = shares, <int32_t*>(shares + capacity), capacity
+    return 0
 
 
-cdef inline void add_multiple(vd* row, double factor, const vd* other, Py_ssize_t n_vectors) noexcept nogil:
-    cdef Py_ssize_t v
-    for v in range(n_vectors):
-        row[v] = vd_fma(vd_splat(factor), other[v], row[v])
+cdef int add_output(Support* support, const Py_ssize_t* path, Py_ssize_t n_rows, double share) except -1 nogil:
+    cdef Py_ssize_t t
+    if support.size == support.capacity:
+        make_room(support, n_rows)
+    for t in range(n_rows):
+        support.paths[support.size * n_rows + t] = path[t]
+    support.shares[support.size] = share
+    support.size += 1
+    return 0
 
 
-cdef inline void fade(vd* marginals, Py_ssize_t n_vectors, double kept) noexcept nogil:
-    cdef Py_ssize_t v
-    cdef vd value
-    for v in range(n_vectors):
-        value = marginals[v] * vd_splat(kept)
-        marginals[v] = vd_select(vd_lt(value, vd_splat(FADED)), vd_splat(0), value)
+cdef void drop_output(Support* support, Py_ssize_t place, Py_ssize_t n_rows) noexcept nogil:
+    support.size -= 1
+    support.shares[place] = support.shares[support.size]
+    memmove(support.paths + place * n_rows, support.paths + support.size * n_rows, n_rows * sizeof(int32_t))
+
+
+cdef inline bint same_path(const int32_t* known, const Py_ssize_t* path, Py_ssize_t n_rows) noexcept nogil:
+    cdef Py_ssize_t t
+    for t in range(n_rows):
+        if known[t] != path[t]:
+            return False
+    return True
 
 
 cdef inline void bump(vd* row, Py_ssize_t k, double amount) noexcept nogil:
     put(row, k, get(row, k) + amount)
 
 
+cdef inline void transfer_row(const double* x, Py_ssize_t n_features, vd* gains, vd* loses) noexcept nogil:
+    cdef Py_ssize_t v, j
+    for v in range(n_features // D_LANES):
+        gains[v] += vd_load(x + v * D_LANES)
+        loses[v] -= vd_load(x + v * D_LANES)
+    for j in range(n_features - n_features % D_LANES, n_features):
+        bump(gains, j, x[j])
+        bump(loses, j, -x[j])
+
+
+cdef struct Line:  # the dual along a direction
+    double slope
+    double curvature
+
+
+cdef inline void measure_row(const vd* direction, const vd* weights, Py_ssize_t span, Line* line) noexcept nogil:
+    cdef vd products[2]
+    cdef vd squares[2]
+    cdef Py_ssize_t v, half
+    products[0] = products[1] = squares[0] = squares[1] = vd_splat(0)
+    for v in range(0, span, 2):
+        for half in range(2):
+            products[half] = vd_fma(direction[v + half], weights[v + half], products[half])
+            squares[half] = vd_fma(direction[v + half], direction[v + half], squares[half])
+    line.slope -= vd_sum(products[0] + products[1])
+    line.curvature += vd_sum(squares[0] + squares[1])
+
+
 @cython.final
+@cython.no_gc_clear
 cdef class Trainer(Decoder):
-    """Starts from zero weights. The direction of a step is E[features] - features(path), under the marginals."""
+    """Starts from zero weights. A step's direction is f(away) - f(toward), and is zero between steps."""
 
     cdef Examples data
     cdef const double* costs
     cdef double unit  # the value of the intercept's feature
-    cdef vd* marginals
-    cdef vd* pairs  # n_labels rows per example
-    cdef vd* scores
-    cdef vd* lattices
-    cdef Py_ssize_t* path
-    cdef Py_ssize_t* active  # the labels on the path, or with a marginal
-    cdef Py_ssize_t n_active
+    cdef Py_ssize_t n_examples, longest, batch_size, n_batches
+    cdef readonly Py_ssize_t n_bytes  # of the supports
+    cdef int n_threads
+    cdef Support* supports
+    cdef Proposal* proposals
+    cdef const Py_ssize_t* batch
+    cdef vd* lattices  # for each thread, 3 rows per row of the longest example
     cdef Model direction
-    cdef Blend blend
+    cdef uint8_t* touched  # the labels on which the two outputs differ: as flags, and as a list
+    cdef Py_ssize_t* changed
+    cdef Py_ssize_t n_changed
 
-    def __init__(self, X, edges, labels, costs, Py_ssize_t n_labels, bint is_chain, bint fit_intercept):
-        cdef Py_ssize_t i, d = X.shape[1], n = len(edges) - 1, longest = np.diff(edges).max()
+    def __init__(
+        self, X, edges, labels, costs, Py_ssize_t n_labels, bint is_chain, bint fit_intercept, Py_ssize_t batch_size,
+        int n_threads,
+    ):
+        cdef Py_ssize_t i, d = X.shape[1]
         Decoder.__init__(self, np.zeros(n_labels * (d + 1 + n_labels * is_chain)), n_labels, d, is_chain)
         cdef Py_ssize_t width = self.model.moves.width
         self.memory += [X, edges, labels, costs]
         self.data = Examples(<double*>address(X), <Py_ssize_t*>address(edges), <Py_ssize_t*>address(labels))
-        self.costs, self.unit = <double*>address(costs), fit_intercept
-        self.marginals, self.pairs = self.zeros(len(X) * width), self.zeros(is_chain * n * n_labels * width)
-        self.scores, self.lattices = self.zeros(longest * width), self.zeros(2 * longest * width)
-        self.path, self.active = <Py_ssize_t*>self.zeros(longest), <Py_ssize_t*>self.zeros(width)
-        self.blend = Blend(0, <const double**>self.zeros(longest), <double*>self.zeros(longest))
+        self.costs, self.unit, self.longest = <double*>address(costs), fit_intercept, np.diff(edges).max()
+        self.batch_size, self.n_threads = batch_size, min(n_threads, batch_size)
+        self.lattices = self.zeros(self.n_threads * 3 * self.longest * width)
+        self.proposals = <Proposal*>reserve(self.memory, batch_size * sizeof(Proposal), True)
+        for i in range(batch_size):
+            self.proposals[i].path = <Py_ssize_t*>reserve(self.memory, self.longest * sizeof(Py_ssize_t), False)
         self.direction.coef, self.direction.intercept = self.zeros(n_labels * self.model.span), self.zeros(width)
         self.direction.moves.logs = self.zeros(is_chain * n_labels * width)
-        for i in range(n):
-            self.add_path(i, self.data.labels + self.data.edges[i], 1)
+        self.touched, self.changed = <uint8_t*>self.zeros(width), <Py_ssize_t*>self.zeros(width + 1)
+        self.supports = <Support*>reserve(self.memory, len(costs) * sizeof(Support), True)
+        self.n_examples = len(costs)
+        for i in range(self.n_examples):
+            add_output(self.supports + i, self.data.labels + self.data.edges[i], self.length(i), 1)
 
-    cdef inline vd* pairs_of(self, Py_ssize_t i) noexcept nogil:
-        return self.pairs + i * self.model.n_labels * self.model.moves.width
+    def __dealloc__(self):
+        for i in range(self.n_examples):
+            free(self.supports[i].shares)
 
-    cdef void add_path(self, Py_ssize_t i, const Py_ssize_t* path, double share) noexcept nogil:
-        cdef Py_ssize_t t, start = self.data.edges[i], width = self.model.moves.width
-        for t in range(self.data.edges[i + 1] - start):
-            bump(self.marginals + (start + t) * width, path[t], share)
+    cdef inline Py_ssize_t length(self, Py_ssize_t i) noexcept nogil:
+        return self.data.edges[i + 1] - self.data.edges[i]
+
+    cdef int propose(self, Py_ssize_t place, int worker) except -1 nogil:
+        """From the support's worst output to the best of all. It changes nothing but the proposal."""
+        cdef Py_ssize_t a, i = self.batch[place], n_rows = self.length(i), width = self.model.moves.width
+        cdef const Support* support = self.supports + i
+        cdef Proposal* proposal = self.proposals + place
+        cdef vd* scores = self.lattices + worker * 3 * self.longest * width
+        prefetch(support.shares)
+        prefetch(support.paths)
+        for a in range(min(n_rows * self.model.n_features // 8, <Py_ssize_t>PREFETCHED_LINES)):
+            prefetch(self.data.X + self.data.edges[i] * self.model.n_features + 8 * a)
+        score_rows(&self.model, &self.data, self.data.edges[i], n_rows, scores)
+        best_path(&self.model, scores, n_rows, scores + n_rows * width, proposal.path)
+        cdef double score, gap = 0, worst = INFINITY, best = path_score(&self.model, scores, n_rows, proposal.path)
+        proposal.away, proposal.toward = 0, support.size
+        for a in range(support.size):
+            score = path_score(&self.model, scores, n_rows, support.paths + a * n_rows)
+            gap += support.shares[a] * (best - score)
+            if score < worst:
+                proposal.away, worst = a, score
+            if score == best and same_path(support.paths + a * n_rows, proposal.path, n_rows):
+                proposal.toward = a
+        proposal.gap = gap if gap > 0 else 0
+        return 0
+
+    cdef inline void touch(self, Py_ssize_t k, double amount) noexcept nogil:
+        self.changed[self.n_changed] = k
+        self.n_changed += not self.touched[k]
+        self.touched[k] = True
+        bump(self.direction.intercept, k, amount * self.unit)
+
+    cdef inline void count_pair(self, Py_ssize_t i, Py_ssize_t k, double amount, Line* line) noexcept nogil:
+        cdef vd* counts = self.direction.moves.logs + i * self.model.moves.width
+        line.slope -= amount * get(self.model.moves.logs + i * self.model.moves.width, k)
+        line.curvature += 2 * amount * get(counts, k) + 1
+        bump(counts, k, amount)
+
+    cdef inline void settle_pair(self, Py_ssize_t i, Py_ssize_t k, double length) noexcept nogil:
+        cdef vd* counts = self.direction.moves.logs + i * self.model.moves.width
+        bump(self.model.moves.logs + i * self.model.moves.width, k, length * get(counts, k))
+        put(counts, k, 0)
+
+    cdef Line aim(self, Py_ssize_t i, const int32_t* away, const Py_ssize_t* toward) noexcept nogil:
+        """Sets the direction, and measures it against the present weights. The loss is left out."""
+        cdef Py_ssize_t t, c, k, span = self.model.span, d = self.model.n_features
+        cdef const double* X = self.data.X + self.data.edges[i] * d
+        cdef vd* coef = self.direction.coef
+        cdef Line line = Line(0, 0)
+        self.n_changed = 0
+        for t in range(self.length(i)):
+            if away[t] != toward[t]:
+                transfer_row(X + t * d, d, coef + away[t] * span, coef + toward[t] * span)
+                self.touch(away[t], 1)
+                self.touch(toward[t], -1)
             if t:
-                bump(self.pairs_of(i) + path[t - 1] * width, path[t], share)
+                self.count_pair(away[t - 1], away[t], 1, &line)
+                self.count_pair(toward[t - 1], toward[t], -1, &line)
+        for c in range(self.n_changed):
+            k = self.changed[c]
+            measure_row(coef + k * span, self.model.coef + k * span, span, &line)
+            line.slope -= get(self.direction.intercept, k) * get(self.model.intercept, k)
+            line.curvature += get(self.direction.intercept, k) * get(self.direction.intercept, k)
+        return line
 
-    cdef double find_active(self, const vd* marginals, Py_ssize_t n_rows) noexcept nogil:
-        """Lists the active labels, and returns the expected score of the rows."""
-        cdef Py_ssize_t t, v, k, width = self.model.moves.width
-        cdef vd* largest = self.lattices
-        cdef vd expected = vd_splat(0)
-        cdef unsigned bits
-        fill(largest, width, 0)
-        for t in range(n_rows):
-            for v in range(width):
-                k = t * width + v
-                largest[v] = vd_max(largest[v], marginals[k])
-                expected += vd_select(vd_lt(vd_splat(0), marginals[k]), marginals[k] * self.scores[k], vd_splat(0))
-        for t in range(n_rows):
-            put(largest, self.path[t], 1)
-        self.n_active = 0
-        for v in range(width):
-            bits = vl_bits(vd_lt(vd_splat(0), largest[v]))
-            while bits:
-                self.active[self.n_active] = v * D_LANES + lowest_bit(bits)
-                self.n_active, bits = self.n_active + 1, bits & (bits - 1)
-        return vd_sum(expected)
-
-    cdef double expected_pair_score(self, const vd* pairs) noexcept nogil:
-        """Also copies the active rows to the direction."""
-        cdef Py_ssize_t a, v, width = self.model.moves.width
-        cdef vd part, total = vd_splat(0)
-        for a in range(self.n_active):
-            part = vd_splat(0)
-            for v in range(self.active[a] * width, (self.active[a] + 1) * width):
-                self.direction.moves.logs[v] = pairs[v]
-                part = vd_fma(pairs[v], self.model.moves.logs[v], part)
-            total += part
-        return vd_sum(total)
-
-    cdef double aim(self, Py_ssize_t start, Py_ssize_t n_rows) noexcept nogil:
-        """Completes the direction, and returns its squared length."""
-        cdef Py_ssize_t a, k, t, v, size, width = self.model.moves.width, d = self.model.n_features
-        cdef vd* pairs = self.direction.moves.logs
-        cdef double share, total, square = 0
-        cdef vd squares
-        for t in range(1, n_rows):
-            bump(pairs + self.path[t - 1] * width, self.path[t], -1)
-        for a in range(self.n_active):
-            k, size, total, squares = self.active[a], 0, 0, vd_splat(0)
-            for t in range(n_rows):
-                share = get(self.marginals + (start + t) * width, k) - (self.path[t] == k)
-                self.blend.rows[size], self.blend.shares[size] = self.data.X + (start + t) * d, share
-                size, total = size + (share != 0), total + share
-            self.blend.size = size
-            put(self.direction.intercept, k, total * self.unit)
-            for v in range(k * width, (k + (n_rows > 1)) * width):
-                squares = vd_fma(pairs[v], pairs[v], squares)
-            square += blend_rows(&self.blend, d, self.direction.coef + k * self.model.span)
-            square += total * total * self.unit + vd_sum(squares)
-        return square
-
-    cdef void move(self, Py_ssize_t i, Py_ssize_t n_rows, double step) noexcept nogil:
-        cdef Py_ssize_t a, k, width = self.model.moves.width, span = self.model.span
-        cdef double length = step * self.costs[i]
-        for a in range(self.n_active):
-            k = self.active[a]
-            add_multiple(self.model.coef + k * span, length, self.direction.coef + k * span, span)
+    cdef void advance(self, Py_ssize_t i, const int32_t* away, const Py_ssize_t* toward, double length) noexcept nogil:
+        """Adds a multiple of the direction to the weights, and clears it."""
+        cdef Py_ssize_t t, c, k, v, span = self.model.span
+        cdef vd* coef = self.model.coef
+        cdef vd* direction = self.direction.coef
+        for c in range(self.n_changed):
+            k = self.changed[c]
+            for v in range(k * span, (k + 1) * span):
+                if length:
+                    coef[v] = vd_fma(vd_splat(length), direction[v], coef[v])
+                direction[v] = vd_splat(0)
             bump(self.model.intercept, k, length * get(self.direction.intercept, k))
-            if n_rows > 1:
-                add_multiple(self.model.moves.logs + k * width, length, self.direction.moves.logs + k * width, width)
-                fade(self.pairs_of(i) + k * width, width, 1 - step)
-        fade(self.marginals + self.data.edges[i] * width, n_rows * width, 1 - step)
-        self.add_path(i, self.path, step)
+            put(self.direction.intercept, k, 0)
+            self.touched[k] = False
+        for t in range(1, self.length(i)):
+            self.settle_pair(away[t - 1], away[t], length)
+            self.settle_pair(toward[t - 1], toward[t], length)
 
-    cdef int visit(self, Py_ssize_t i, double* gap_out, double* loss) except -1 nogil:
-        cdef Py_ssize_t t, start = self.data.edges[i], n_rows = self.data.edges[i + 1] - start
-        cdef const vd* marginals = self.marginals + start * self.model.moves.width
-        score_rows(&self.model, &self.data, start, n_rows, self.scores)
-        best_path(&self.model, self.scores, n_rows, self.lattices, self.path)
-        cdef double gap = path_score(&self.model, self.scores, n_rows, self.path) - self.find_active(marginals, n_rows)
-        if n_rows > 1:
-            gap -= self.expected_pair_score(self.pairs_of(i))
-        gap_out[0] = self.costs[i] * gap if gap > 0 else 0
-        if gap > 0:
-            self.move(i, n_rows, gap / max(gap, self.costs[i] * self.aim(start, n_rows)))
-            loss[0] = 0
-            for t in range(n_rows):
-                loss[0] += 1 - get(marginals + t * self.model.moves.width, self.data.labels[start + t])
+    cdef int step(self, Py_ssize_t i, const Proposal* proposal, double* loss) except -1 nogil:
+        cdef Py_ssize_t t, more_errors = 0, n_rows = self.length(i)
+        cdef Support* support = self.supports + i
+        cdef const int32_t* away = support.paths + proposal.away * n_rows
+        cdef const Py_ssize_t* truth = self.data.labels + self.data.edges[i]
+        for t in range(n_rows):
+            more_errors += <int>(away[t] == truth[t]) - <int>(proposal.path[t] == truth[t])
+        cdef Line line = self.aim(i, away, proposal.path)
+        cdef double share = 0, slope = line.slope + more_errors
+        if slope > 0:
+            share = min(support.shares[proposal.away], slope / (self.costs[i] * line.curvature))
+        self.advance(i, away, proposal.path, share * self.costs[i])
+        if share > 0:
+            loss[0] += share * more_errors
+            self.n_bytes -= support.size * (8 + 4 * n_rows)
+            if proposal.toward == support.size:
+                add_output(support, proposal.path, n_rows, 0)
+            support.shares[proposal.toward] += share
+            support.shares[proposal.away] -= share
+            if support.shares[proposal.away] <= 0:
+                drop_output(support, proposal.away, n_rows)
+            self.n_bytes += support.size * (8 + 4 * n_rows)
+            support.changed_in = self.n_batches
         return 0
 
     def run(self, const Py_ssize_t[::1] order, double[::1] gaps, double[::1] losses):
-        """A step on each example in `order`. Records its gap before the step, and its expected loss after."""
-        cdef Py_ssize_t n, i, rows_done = 0
+        """A step on each example in `order`. Records its gap before the step, and updates its expected loss."""
+        cdef Py_ssize_t place, i, size, done = 0
         with nogil:
-            for n in range(order.shape[0]):
-                if n + 1 < order.shape[0]:
-                    prefetch(self.data.X + self.data.edges[order[n + 1]] * self.model.n_features)
-                    prefetch(self.marginals + self.data.edges[order[n + 1]] * self.model.moves.width)
-                i = order[n]
-                self.visit(i, &gaps[i], &losses[i])
-                rows_done += self.data.edges[i + 1] - self.data.edges[i]
-                if rows_done * self.model.n_labels * self.model.span >= BLOCK_WORK:
-                    rows_done = 0
-                    checkpoint()
+            while done < order.shape[0]:
+                self.batch, size = &order[done], min(self.batch_size, order.shape[0] - done)
+                self.n_batches += 1
+                parallel_for(propose_block, <void*>self, size, self.n_threads)
+                for place in range(size):
+                    i = self.batch[place]
+                    if self.supports[i].changed_in == self.n_batches:  # it was drawn twice
+                        self.propose(place, 0)
+                    gaps[i] = self.costs[i] * self.proposals[place].gap
+                    if gaps[i] > 0:
+                        self.step(i, self.proposals + place, &losses[i])
+                done += size
+
+
+cdef int propose_block(void* job, Py_ssize_t place, int worker) except -1 nogil:
+    return (<Trainer>job).propose(place, worker)

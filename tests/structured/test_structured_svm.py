@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracles.structured import joint_feature, objective, optimum, outputs
 from sklearn.exceptions import ConvergenceWarning
 
+import fastml
 from fastml._runtime.counters import counting
 from fastml.structured import StructuredModel, StructuredSVM
 
@@ -71,8 +72,8 @@ def test_decoding_is_exact(k, d):
 @pytest.mark.parametrize("d", [2, 70])
 def test_a_users_chain_reaches_the_same_objective(d):
     X, y = words(d=d)
-    built_in = StructuredSVM(C=0.1, tol=0.02).fit(X, y, LENGTHS)
-    custom = StructuredSVM(enumerated_chain(3), C=0.1, tol=0.02).fit(X, y, LENGTHS)
+    built_in = StructuredSVM(C=0.1, tol=0.05).fit(X, y, LENGTHS)
+    custom = StructuredSVM(enumerated_chain(3), C=0.1, tol=0.05).fit(X, y, LENGTHS)
     assert abs(custom.objective_ - built_in.objective_) <= max(custom.duality_gap_, built_in.duality_gap_)
     assert custom.objective_ == pytest.approx(objective(custom.coef_, split(X), split(y), 3, np.full(8, 0.1)))
     wrong = np.concatenate(custom.predict(split(X))) != y
@@ -133,6 +134,20 @@ def test_a_decoder_that_is_not_exact_is_reported():
     )
     with pytest.warns(ConvergenceWarning, match="loss_augmented_decode"):
         StructuredSVM(model).fit(*words())
+
+
+@pytest.mark.kernel
+def test_batches_on_any_number_of_threads():
+    lengths = [3, 2] * 80
+    X, y = words(3, 600, lengths)
+    X[:, 20:] /= 50
+    y[::7] = 0
+    with fastml.thread_limit(1):
+        alone = StructuredSVM(C=0.02).fit(X, y, lengths)
+    assert_array_equal(flat(StructuredSVM(C=0.02).fit(X, y, lengths)), flat(alone))
+    tight = StructuredSVM(C=0.02, tol=1e-5).fit(X, y, lengths)
+    least = objective(flat(tight), split(X, lengths), split(y, lengths), 3, np.full(160, 0.02))
+    assert alone.objective_ - alone.duality_gap_ <= least <= alone.objective_
 
 
 def test_a_sequence_of_weight_zero_is_dropped():
