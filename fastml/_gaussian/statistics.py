@@ -1,13 +1,12 @@
 """Responsibility-weighted sums of the rows, and the means and covariances that they give."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from fastml._gaussian.components import Gaussians
-from fastml._gaussian.covariances import MATRIX_FORMS, add_to_diagonal, diagonal
-from fastml._native import expectation
+from fastml._gaussian.covariances import MATRIX_FORMS, add_to_diagonal
+from fastml._native import expectation, factors
 from fastml._native.gaussians import Tally
 from fastml._runtime.counters import count
 from fastml._runtime.memory import require_memory
@@ -37,6 +36,15 @@ class Statistics:
     log_likelihood: float = 0.0
     entropy: float = 0.0  # of the responsibilities
 
+    def __post_init__(self) -> None:
+        """`scatters` are the products about the `means`. A component without weight stays at its origin."""
+        self._divisors = np.maximum(self.weights, TINY)[:, None]
+        self.shifts = self.sums / self._divisors
+        self.means, self.scatters = self.origins + self.shifts, self.products.copy()
+        self._excess = factors.recentre(
+            self.scatters.reshape(len(self.sums), -1), self.sums, self.shifts, LONGEST_DRIFT
+        )
+
     @classmethod
     def from_totals(cls, form: str, tally: Tally, totals: Array, *figures: float) -> "Statistics":
         """`totals` has one row of `tally.size` values for each task of a pass."""
@@ -47,30 +55,6 @@ class Statistics:
             raise ValueError("Statistics add only if they have the same origins.")
         parts = ("weights", "sums", "products", "log_likelihood", "entropy")
         return Statistics(self.form, self.origins, *(getattr(self, p) + getattr(other, p) for p in parts))
-
-    @cached_property
-    def _divisors(self) -> Array:
-        return np.maximum(self.weights, TINY)[:, None]
-
-    @cached_property
-    def shifts(self) -> Array:
-        return self.sums / self._divisors
-
-    @cached_property
-    def means(self) -> Array:
-        """A component without weight stays at its origin."""
-        return self.origins + self.shifts
-
-    @cached_property
-    def scatters(self) -> Array:
-        """Each component's weighted sum of products about its mean, shaped like `products`."""
-        if self.products.ndim == 2:
-            return np.maximum(self.products - self.sums * self.shifts, 0)
-        scaled = self.sums / np.sqrt(self._divisors)
-        scatters = self.products - scaled[:, :, None] * scaled[:, None, :]
-        squares = diagonal("full", scatters)
-        np.maximum(squares, 0, out=squares)
-        return scatters
 
     def covariances(self, reg_covar: float = 0.0) -> Array:
         """The maximum-likelihood covariances in this form, with reg_covar added to each variance."""
@@ -86,10 +70,7 @@ class Statistics:
 
     def drifted(self, reg_covar: float | Array = 0.0) -> bool:
         """Whether a mean is so far from its origin that the pass should be repeated, from the means."""
-        squares = self.scatters if self.products.ndim == 2 else self.scatters.diagonal(0, 1, 2)
-        return bool(
-            (self.sums * self.shifts > LONGEST_DRIFT**2 * (squares + reg_covar * self._divisors)).any()
-        )
+        return self._excess is not None and bool((self._excess > reg_covar * self._divisors).any())
 
 
 def gather_once(

@@ -1,5 +1,3 @@
-from typing import Any
-
 from fastml._runtime.types import Array
 
 class Components:
@@ -9,4 +7,4 @@ class Tally:
     origins: Array
     size: int
     def __init__(self, origins: Array, order: int) -> None: ...
-    def unpack(self, totals: Array) -> tuple[Array, Array, Any]: ...
+    def unpack(self, totals: Array) -> tuple[Array, Array, Array]: ...

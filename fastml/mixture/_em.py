@@ -212,10 +212,10 @@ class Mixture(DensityMixin, Reporting, Estimator, ABC):
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
         """Random rows from the mixture, grouped by component, and their components."""
         check_is_fitted(self)
-        check_draw_count(n_samples, self.n_features_in_)
+        check_draw_count(n_samples, d := self.means_.shape[1])
         rng, form = check_random_state(self.random_state), self.covariance_type
         sizes = rng.multinomial(n_samples, self.weights_)
-        X = rng.standard_normal((n_samples, self.n_features_in_))
+        X = rng.standard_normal((n_samples, d))
         roots = np.linalg.cholesky(self.covariances_) if form in FORMS[:2] else np.sqrt(self.covariances_)
         for c, rows in enumerate(np.split(X, sizes.cumsum()[:-1])):
             root = roots if form == "tied" else roots[c]

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fastml._gaussian import Gaussians, Statistics, add_to_diagonal, gather, precision_factors, tally_for
+from fastml._gaussian import Gaussians, Statistics, gather, precision_factors, tally_for
 from fastml._gaussian.statistics import gather_once
 from fastml._native.gaussians import Tally
 from fastml._runtime.inputs import largest_magnitude
@@ -15,14 +15,6 @@ LARGEST_VALUE = 1e150  # whose square can still be summed
 RANDOM_CHUNK = 1 << 20  # responsibilities drawn at a time
 SUBTRACT_FROM_WORK = 1 << 19  # n k d^2, below which the Python of a subtraction costs more than it saves
 LARGEST_CANCELLATION = 1e6
-
-
-class _Pooled(Statistics):
-    """Tied statistics whose `products` are already the pooled scatter."""
-
-    @cached_property
-    def scatters(self) -> Array:
-        return self.products[None]
 
 
 class TrainingRows:
@@ -90,15 +82,12 @@ class TrainingRows:
 
     def _by_subtraction(self, gaussians: Gaussians, origins: Array) -> Statistics | None:
         """A tied scatter is the total one, which never changes, less that of the means. None if that cancels."""
-        sums, total = (
-            gather_once(self.X, self.weights, "tied", Tally(origins, 0), gaussians),
-            self.whole.products[0],
-        )
-        apart = (origins - self.whole.origins + sums.shifts) * np.sqrt(sums.weights)[:, None]
-        within = total - np.einsum("ka,kb->ab", apart, apart)
-        scatter = add_to_diagonal("tied", within.copy(), self.slack * self.total)
-        if not scatter.diagonal().min() > 0:
+        tally, total = Tally(origins, 0), self.whole.products[0]
+        statistics = gather_once(self.X, self.weights, "tied", tally, gaussians)
+        apart = (origins - self.whole.origins + statistics.shifts) * np.sqrt(statistics.weights)[:, None]
+        statistics.scatters = (total - np.einsum("ka,kb->ab", apart, apart))[None]
+        covariance = statistics.covariances() + np.eye(self.d) * self.slack
+        if not covariance.diagonal().min() > 0:
             return None
-        if (total.diagonal() @ precision_factors("tied", scatter) ** 2).max() > LARGEST_CANCELLATION:
-            return None
-        return _Pooled("tied", origins, sums.weights, sums.sums, within, sums.log_likelihood, sums.entropy)
+        cancellation = total.diagonal() @ precision_factors("tied", covariance) ** 2 / self.total
+        return statistics if cancellation.max() < LARGEST_CANCELLATION else None

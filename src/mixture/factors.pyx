@@ -1,10 +1,12 @@
-"""Precision factors of covariance matrices that may be singular to working precision.
+"""From sums to covariances, and to the precision factors of matrices that may be singular to working precision.
 
 Column j of the factor U holds the regression of variable j on the earlier ones: (-b, 1) / sqrt(p), where p
 is the residual variance. Rounding leaves an error in p of a few eps (C_jj + sum b_i^2 C_ii), so a smaller p
 means nothing. It is raised to a floor of that kind, which is free of units and steady from one EM iteration
 to the next. A matrix that needs no floor gets its plain inverse Cholesky factor.
 """
+
+import numpy as np
 
 from libc.math cimport INFINITY, sqrt
 
@@ -80,3 +82,31 @@ def precision_factors(double[:, :, ::1] covariances, double[:, :, ::1] factors, 
     with nogil:
         parallel_for(factorise_one, &job, k, n_threads if k * d * d * d > THREADED_WORK else 1)
     return not job.failed
+
+
+def recentre(double[:, ::1] products, const double[:, :] sums, const double[:, :] shifts, double longest_drift):
+    """Moves each component's d squares, or d x d products, from its origin to its mean. Variances stay >= 0.
+
+    Returns None if no shift exceeds `longest_drift` standard deviations, and otherwise by how much each sum of
+    squares would have to grow for that to hold.
+    """
+    cdef Py_ssize_t c, a, b, at, k = sums.shape[0], d = sums.shape[1]
+    cdef bint whole = products.shape[1] > d
+    cdef double shortfall
+    cdef double[:, ::1] excess = None
+    if products.shape[0] != k or products.shape[1] not in (d, d * d) or shifts.shape[0] != k or shifts.shape[1] != d:
+        raise ValueError("The sums and the products do not describe the same components.")
+    for c in range(k):
+        for a in range(d):
+            for b in range(a if whole else 0):
+                products[c, a * d + b] = products[c, b * d + a] = products[c, a * d + b] - sums[c, a] * shifts[c, b]
+            at = a * d + a if whole else a
+            products[c, at] -= sums[c, a] * shifts[c, a]
+            if products[c, at] < 0:
+                products[c, at] = 0
+            shortfall = sums[c, a] * shifts[c, a] / (longest_drift * longest_drift) - products[c, at]
+            if shortfall > 0:
+                if excess is None:
+                    excess = np.zeros((k, d))
+                excess[c, a] = shortfall
+    return None if excess is None else excess.base

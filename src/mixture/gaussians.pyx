@@ -9,7 +9,8 @@ from libc.math cimport M_PI, log
 from libc.string cimport memcpy, memset
 
 from mixture.density cimport COLUMN_STRIDE, GROUP_ROWS, block_densities, pack_factor
-from mixture.tally cimport add_component, tally_work, triangle_stride
+from mixture.tally cimport add_component
+from moments.table cimport padded
 from runtime.arrays cimport reserve
 from runtime.scratch cimport Scratch, take
 
@@ -72,7 +73,7 @@ cdef class Tally:
     def __init__(self, origins, int order):
         cdef const double[:, ::1] values = origins
         cdef Py_ssize_t k = values.shape[0], d = values.shape[1]
-        cdef Py_ssize_t size = 1 + d + (triangle_stride(d) * triangle_stride(d) if order == 2 else order * d)
+        cdef Py_ssize_t size = 1 + d + (padded(d) * padded(d) if order == 2 else order * d)
         self.origins, self.view = origins, TallyPlan(order, k, d, size, &values[0, 0])
 
     @property
@@ -81,14 +82,14 @@ cdef class Tally:
         return self.view.k * self.view.size
 
     def unpack(self, const double[:, ::1] totals):
-        """Adds up sets of totals, in order. Returns the weights, the sums, and the products or None."""
-        cdef Py_ssize_t c, a, b, k = self.view.k, d = self.view.d, stride = triangle_stride(d)
+        """Adds up sets of totals, in order. Returns the weights, the sums, and the products (zeros for order 0)."""
+        cdef Py_ssize_t c, a, b, k = self.view.k, d = self.view.d, stride = padded(d)
         if totals.shape[1] != self.size:
             raise ValueError(f"Each set of totals must have {self.size} values.")
         merged = np.add.reduce(totals.base).reshape(k, -1)
         weights, sums = merged[:, 0].copy(), merged[:, 1 : d + 1].copy()
         if self.view.order < 2:
-            return weights, sums, merged[:, d + 1 :].copy() if self.view.order else None
+            return weights, sums, merged[:, d + 1 :].copy() if self.view.order else np.zeros((k, d))
         products = np.empty((k, d, d))
         cdef const double[:, ::1] triangles = merged
         cdef double[:, :, ::1] squares = products
@@ -103,7 +104,7 @@ cdef int open_block(Block* block, Scratch* scratch, Py_ssize_t d) except -1 nogi
     block.n, block.d = 0, d
     block.columns = <double*>take(scratch, 8 * d * COLUMN_STRIDE)
     block.converted = <double*>take(scratch, 8 * d * BLOCK_ROWS)
-    block.work = <double*>take(scratch, 8 * tally_work(d))
+    block.work = <double*>take(scratch, 8 * padded(d) * (COLUMN_STRIDE + GROUP_ROWS))
     return 0
 
 

@@ -279,7 +279,7 @@ cdef class Sampler:
                 self.reseat(i)
                 if i % 16 == 15:
                     checkpoint()
-            for i in range(n_proposals if self.n > 1 else 0):
+            for _ in range(n_proposals if self.n > 1 else 0):
                 self.split_or_merge()
                 checkpoint()
             self.rebuild()

@@ -4,6 +4,8 @@
 PARAMETERS = {
     # Neighbours and clustering
     "KNeighborsTransformer": {"n_neighbors": 3},
+    # Decompositions
+    "*PCA": {"n_components": 2},
     # Mixtures
     "*GaussianMixture": {"n_components": 2},
     "DirichletProcessMixture": {"n_sweeps": 5},
