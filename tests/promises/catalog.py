@@ -10,8 +10,8 @@ from importlib import import_module
 
 import numpy as np
 import pytest
+from promises import coding, sequences
 from promises.exceptions import EXPECTED_FAILURES, PARAMETERS
-from promises.sequences import ADAPTERS
 from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, is_regressor
 from sklearn.utils import get_tags
@@ -23,6 +23,7 @@ SMALL = {"random_state": 0, "n_estimators": 5, "n_clusters": 3, "radius": 12.0} 
 METHODS = ("predict", "predict_proba", "decision_function", "score_samples", "transform", "kneighbors")
 FITTED_ROWS_ONLY = ("labels_", "embedding_")  # the answers of a model that takes no queries
 CHILD_SECONDS = 120
+ADAPTERS = sequences.ADAPTERS | coding.ADAPTERS
 
 
 def _exported():

@@ -21,6 +21,10 @@ PARAMETERS = {
     "SVCCV": {"tol": 1e-9, "Cs": [0.5, 2], "gammas": 2},
     # Embeddings
     "Isomap": {"radius": None},
+    # Lasso and sparse coding
+    "*DictionaryLearning": {"max_iter": 5, "n_components": 4},
+    "Lasso": {"alpha": 0.05},
+    "ElasticNet": {"alpha": 0.05},
     # Trees and forests
     "IsolationForest": {"n_estimators": 20},
     # Boosting and ferns
@@ -79,6 +83,9 @@ EXPECTED_FAILURES = {
     "GaussianProcessRegressor": {
         "test_units_do_not_matter": "Length scales and their bounds are in the data's units.",
     },
+    # Lasso and sparse coding
+    "Lasso": {"test_units_do_not_matter": "alpha is in the data's units."},
+    "ElasticNet*": {"test_units_do_not_matter": "The two penalties are in different units of the data."},
     # Trees and forests
     "*Forest*": {"check_sample_weight_equivalence_*": RANDOMISED},
     # Boosting and ferns
