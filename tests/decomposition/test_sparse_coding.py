@@ -1,4 +1,4 @@
-import pickle
+import io
 
 import numpy as np
 import pytest
@@ -6,6 +6,7 @@ from oracles.lasso import least_angle, matching_pursuit, violation
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
+import fastml
 from fastml.decomposition import (
     DictionaryLearning,
     MiniBatchDictionaryLearning,
@@ -132,7 +133,8 @@ def test_the_coder_follows_its_dictionary():
     assert codes.min() == 0
     assert len(coder.fit(X).get_feature_names_out()) == codes.shape[1] == 24
     np.testing.assert_allclose(coder.inverse_transform(codes), X, atol=1e-8)
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(coder)).transform(X), coder.transform(X))
+    fastml.save(coder, file := io.BytesIO())
+    np.testing.assert_array_equal(fastml.load(io.BytesIO(file.getvalue())).transform(X), coder.transform(X))
     atoms *= 2
     np.testing.assert_allclose(coder.transform(X), codes / 2)
 

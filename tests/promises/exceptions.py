@@ -85,6 +85,9 @@ EXPECTED_FAILURES = {
     },
     # Lasso and sparse coding
     "Lasso": {"test_units_do_not_matter": "alpha is in the data's units."},
+    "CosineSparseCoder": {
+        "test_a_loaded_model_*": "A file cannot hold this adapter. tests/decomposition saves one."
+    },
     "ElasticNet*": {"test_units_do_not_matter": "The two penalties are in different units of the data."},
     # Trees and forests
     "*Forest*": {"check_sample_weight_equivalence_*": RANDOMISED},
