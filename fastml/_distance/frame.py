@@ -20,7 +20,7 @@ def spread_positions(n_rows: int, size: int) -> Array:
     return np.arange(size) * n_rows // size
 
 
-def _power_of_two_inverse(size: float) -> float:
+def power_of_two_inverse(size: float) -> float:
     return math.ldexp(1.0, -min(max(math.frexp(size)[1], -500), 500))
 
 
@@ -28,13 +28,13 @@ def frame_of(rows: Rows) -> Frame:
     """An origin amid the bulk of the rows, and a unit that makes their offsets near 1, whatever the outliers."""
     if rows.sparse:
         size = largest_magnitude(rows.matrix) if rows.scale is None else 1.0
-        return Frame(np.zeros(1), _power_of_two_inverse(size))
+        return Frame(np.zeros(1), power_of_two_inverse(size))
     sample = rows.read(spread_positions(len(rows), min(16 + len(rows) // 512, SAMPLE_SIZE)))
     trim = len(sample) // 8
     middle = np.sort(sample, axis=0)[trim : len(sample) - trim]
     origin = middle.sum(axis=0) / len(middle)
     offsets = np.sort(np.abs(sample - origin).max(axis=1))
-    return Frame(origin, _power_of_two_inverse(offsets[len(offsets) // 2] or offsets[-1]))
+    return Frame(origin, power_of_two_inverse(offsets[len(offsets) // 2] or offsets[-1]))
 
 
 def main_direction(rows: Rows, frame: Frame) -> Array | None:

@@ -1,12 +1,20 @@
 from fastml._native.rows import Rows
 from fastml._runtime.types import Array
 
-PANEL_WIDTH: int
-
 class Swaps:
     n_swaps: int
     n_scored: int
-    def __init__(self, rows: Rows, kind: int, root: bool, weights: Array | None, medoids: Array) -> None: ...
+    n_measured: int
+    def __init__(
+        self,
+        rows: Rows,
+        matrix: bool,
+        root: bool,
+        factor: float,
+        words: Array,
+        weights: Array | None,
+        medoids: Array,
+        n_threads: int,
+    ) -> None: ...
     def start(self, uniforms: Array | None) -> None: ...
-    def sweep(self, order: Array, n_threads: int) -> bool: ...
-    def cost(self) -> float: ...
+    def sweep(self, order: Array) -> bool: ...

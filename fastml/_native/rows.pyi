@@ -13,6 +13,7 @@ class Rows:
 
 class Frame:
     origin: Array
+    unit: float
     def __init__(self, origin: Array, unit: float) -> None: ...
 
 def unit_rows(matrix: Matrix, n_threads: int) -> Rows: ...

@@ -11,70 +11,20 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
 
 from fastml._distance.matrices import distance_matrix
-from fastml._distance.metrics import Haversine, Kind, Metric
+from fastml._distance.metrics import Kind, Metric
 from fastml._distance.resolve import METRIC, refuse_sparse, resolve
-from fastml._native.medoids import PANEL_WIDTH, Swaps
-from fastml._native.rows import Rows
-from fastml._runtime.counters import count
 from fastml._runtime.estimator import Estimator, derived, fitting
-from fastml._runtime.inputs import fit_input, largest_magnitude, predict_input
-from fastml._runtime.memory import ALWAYS_FITS, available_memory, require_memory
+from fastml._runtime.inputs import fit_input, predict_input
+from fastml._runtime.memory import ALWAYS_FITS, available_memory
 from fastml._runtime.parameters import ARRAY_LIKE, DICT, NONE, RANDOM_STATE, Rule, integer, one_of
 from fastml._runtime.targets import check_weights
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data, Matrix
 from fastml.cluster._nearest import NearestCentre
+from fastml.cluster._swaps import Candidates, bytes_per_pair
 
-NARROW = 16  # columns up to which computing a distance in every pass beats storing it
-MOST_STORED = 20_000  # rows that max_samples="auto" allows with a matrix
-MOST_STREAMED = 50_000  # and without one
+AUTO_BYTES = 1 << 31  # the most that max_samples="auto" spends on distances
 BETTER = 1 - 1e-12  # a later start must win by more than rounding
-
-
-def _streams(metric: Metric, X: Matrix) -> bool:
-    """Whether the kernel computes the distances itself."""
-    plain = metric.suits_boxes and metric.kind != Kind.MINKOWSKI and not isinstance(metric, Haversine)
-    return plain and not issparse(X) and X.shape[1] <= NARROW
-
-
-class _Pool:
-    """The rows of X at the ascending `positions`, which are both the rows to serve and the candidates."""
-
-    def __init__(self, metric: Metric, X: Matrix, positions: Array, weights: Array | None) -> None:
-        self.positions, self.weights = positions, None if weights is None else weights / weights.max()
-        n, self.kind, self.root = len(positions), -1, metric.root
-        whole = n == X.shape[0]
-        if metric.kind == Kind.PRECOMPUTED:
-            require_memory(0 if whole else n * n * X.itemsize, f"The distances among {n} rows")
-            values = X if whole else X[np.ix_(positions, positions)]
-        elif _streams(metric, X):
-            self.kind, values = (
-                metric.kind,
-                metric.embed(X if whole else X[positions]).astype(np.float64, copy=False),
-            )
-        else:
-            require_memory(8 * n * n, f"The distances among {n} rows", "Lower max_samples.")
-            rows = X if whole else X[positions]
-            values = distance_matrix(metric, rows, rows, np.float64, thread_count())
-            if metric.kind >= Kind.NAN_SQUARED and not math.isfinite(largest_magnitude(values)):
-                raise ValueError("The metric gives NaN or infinity for some pairs of rows of X.")
-        self.rows = Rows(values)
-
-    def search(
-        self, medoids: Array, draw: bool, max_iter: int, rng: np.random.RandomState
-    ) -> tuple[Array, int, bool]:
-        """From medoids among the pool's rows, or as many drawn ones: the result in X, the passes, and if it ended."""
-        n, k = len(self.positions), len(medoids)
-        require_memory(8 * n * (k + 12), f"k-medoids with {k} clusters")
-        swaps = Swaps(self.rows, self.kind, self.root, self.weights, medoids)
-        swaps.start(rng.random_sample(k) if draw else None)
-        order = rng.permutation(-(-n // PANEL_WIDTH)).astype(np.intp)
-        n_iter, ended = 0, max_iter == 0
-        while n_iter < max_iter and not ended:
-            n_iter, ended = n_iter + 1, swaps.sweep(order, thread_count())
-        count("candidates scored", swaps.n_scored)
-        count("swaps", swaps.n_swaps)
-        return np.sort(self.positions[medoids]), n_iter, ended
 
 
 def _sample(
@@ -110,8 +60,8 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
     max_iter : int, default=300
         The most passes over the candidates. With 0, the first medoids are kept.
     max_samples : int, "auto" or None, default="auto"
-        With more rows than this, the medoids are found in a sample of this size. "auto" is 50,000 where no
-        matrix is needed, 20,000 or what half the free memory holds where one is, and all of a precomputed one.
+        With more rows than this, the medoids are found in a sample of this size. "auto" is as many as have
+        their distances fit in 2 GiB, or half the free memory, and all rows of a precomputed matrix.
     random_state : int or RandomState, optional
 
     Attributes
@@ -171,8 +121,6 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
             )
         served = X if precomputed or len(positions) == X.shape[0] else X[positions]
         self._metric = resolve(self.metric, self.metric_params or {}, served)
-        if precomputed:
-            self._metric.embed(X)  # refuses negative distances
         ended = self._run_starts(X, positions, weights)
         if (n_found := np.count_nonzero(np.bincount(self.labels_, weights))) < self.n_clusters:
             message = (
@@ -192,12 +140,14 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
             self._sample_size(X, len(positions)),
         )
         given, own_weights = self._given_medoids(positions), None if weights is None else weights[positions]
-        pool = _Pool(self._metric, X, positions, own_weights) if size == len(positions) else None
+        everyone = Candidates(self._metric, X, positions, own_weights) if size == len(positions) else None
         best: dict[str, Any] = {"medoid_indices_": given}
         for start in range(self.n_init):
             known = best["medoid_indices_"]
-            sampled = pool or _Pool(self._metric, X, *_sample(positions, own_weights, size, known, rng))
-            resumed = len(known) > 0 and (start == 0 or pool is None)
+            sampled = everyone or Candidates(
+                self._metric, X, *_sample(positions, own_weights, size, known, rng)
+            )
+            resumed = len(known) > 0 and (start == 0 or everyone is None)
             draw = not resumed and not (isinstance(self.init, str) and self.init == "random")
             first = np.searchsorted(sampled.positions, known) if resumed else np.empty(k, np.intp)
             if not (resumed or draw):
@@ -225,13 +175,10 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
             if (self.max_samples or n) < self.n_clusters:
                 raise ValueError(f"max_samples={self.max_samples} cannot make n_clusters={self.n_clusters}.")
             return min(n, self.max_samples or n)
-        if self._metric.kind == Kind.PRECOMPUTED or 8 * n * n <= ALWAYS_FITS:
+        size = bytes_per_pair(self._metric, X)
+        if self._metric.kind == Kind.PRECOMPUTED or size * n * n <= ALWAYS_FITS:
             return n
-        most = (
-            MOST_STREAMED
-            if _streams(self._metric, X)
-            else min(MOST_STORED, math.isqrt(available_memory() // 16))
-        )
+        most = math.isqrt(min(AUTO_BYTES, available_memory() // 2) // size)
         return min(n, max(most, 2 * self.n_clusters))
 
     def _given_medoids(self, positions: Array) -> Array:

@@ -16,7 +16,7 @@ from runtime.scratch cimport Scratch, release, take
 from simd.elementary cimport vd_exp
 from simd.vector cimport (
     D_LANES, TILE_ROWS, TILE_VECTORS, lowest_bit, real, vd, vd_fma, vd_load, vd_lt, vd_splat, vd_sqrt, vd_store,
-    vd_sum, vl_bits,
+    vd_store_floats, vd_sum, vl_bits,
 )
 
 cdef enum:
@@ -48,19 +48,28 @@ cdef struct Patch:
     Py_ssize_t n_b
 
 
+cdef inline vd finished(Finish finish, const double* values) noexcept nogil:
+    cdef vd value = (vd_sqrt(vd_load(values)) if finish.root else vd_load(values)) * vd_splat(finish.factor)
+    return vd_exp(value) if finish.exponentiate else value
+
+
 cdef void write_row(const Job* job, Py_ssize_t at, double* values, Py_ssize_t count) noexcept nogil:
-    cdef Py_ssize_t j
-    cdef vd value
-    for j in range((count + D_LANES - 1) // D_LANES):
-        value = vd_load(values + j * D_LANES)
-        value = (vd_sqrt(value) if job.finish.root else value) * vd_splat(job.finish.factor)
-        vd_store(values + j * D_LANES, vd_exp(value) if job.finish.exponentiate else value)
-    if job.single:
-        for j in range(count):
-            (<float*>job.out)[at + j] = <float>values[j]
-    else:
-        for j in range(count):
-            (<double*>job.out)[at + j] = values[j]
+    cdef Finish finish = job.finish
+    cdef float* floats = <float*>job.out + at if job.single else NULL
+    cdef double* doubles = <double*>job.out + at
+    cdef Py_ssize_t j, whole = count // D_LANES * D_LANES
+    for j in range(count // D_LANES):
+        if floats:
+            vd_store_floats(floats + j * D_LANES, finished(finish, values + j * D_LANES))
+        else:
+            vd_store(doubles + j * D_LANES, finished(finish, values + j * D_LANES))
+    if whole < count:
+        vd_store(values + whole, finished(finish, values + whole))
+    for j in range(whole, count):
+        if floats:
+            floats[j] = <float>values[j]
+        else:
+            doubles[j] = values[j]
 
 
 cdef int fill_directly(const Job* job, Patch patch, Scratch* scratch) except -1 nogil:

@@ -79,6 +79,10 @@ cdef class Frame:
         self.origin = origin.base
         self.axes = Axes(&origin[0], unit)
 
+    @property
+    def unit(self):
+        return self.axes.unit
+
 
 cdef struct LengthJob:
     const RowSet* rows

@@ -7,7 +7,10 @@ from oracles.clustering import cost_after_best_swap, medoid_cost
 from scipy.spatial.distance import cdist
 from sklearn.exceptions import ConvergenceWarning
 
+from fastml._distance.resolve import resolve
+from fastml._runtime.counters import counting
 from fastml.cluster import KMedoids
+from fastml.cluster._swaps import Candidates
 
 pytestmark = pytest.mark.kernel
 
@@ -24,7 +27,7 @@ def assert_no_swap_helps(model, D, weights=None):
 
 
 @pytest.mark.parametrize(("n", "k"), [(1, 1), (5, 5), (15, 2), (32, 1), (33, 4), (300, 3), (401, 60)])
-@pytest.mark.parametrize("d", [2, 16, 17])
+@pytest.mark.parametrize("d", [2, 31, 33])
 @pytest.mark.parametrize("init", ["k-medoids++", "random"])
 def test_no_swap_helps(n, k, d, init):
     X = normal(n, d)
@@ -66,7 +69,7 @@ def test_precomputed_need_not_be_symmetric(dtype):
             model.fit(bad)
 
 
-@pytest.mark.parametrize("d", [2, 20])
+@pytest.mark.parametrize("d", [2, 40])
 def test_timestamps_reach_the_optimum(d):
     X = normal(45, d) + 10 * (np.arange(45) % 3)[:, None] + 1.7e9
     best = cdist(X, X)[:, list(combinations(range(45), 3))].min(axis=2).sum(axis=0).min()
@@ -110,3 +113,37 @@ def test_too_few_distinct_rows():
 def test_matrix_that_cannot_fit_is_refused():
     with pytest.raises(MemoryError, match="max_samples"):
         KMedoids(metric="canberra", max_samples=None).fit(np.zeros((3_000_000, 1)))
+
+
+SPREADS = {
+    "plain": lambda X: X,
+    "float32 far out": lambda X: (X + 1000).astype(np.float32),
+    "heavy tails": lambda X: X / normal(len(X), 1, 1) ** 4,
+    "tight clusters": lambda X: X + 1e7 * (np.arange(len(X)) % 3)[:, None],
+    "tiny": lambda X: X * 1e-60,
+    "copies": lambda X: X[np.arange(len(X)) % 9],
+}
+
+
+@pytest.mark.parametrize("spread", SPREADS)
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cityblock"])
+@pytest.mark.parametrize("d", [3, 41])
+def test_floors_never_exceed_the_distances(spread, metric, d):
+    X = SPREADS[spread](normal(101, d))
+    table = Candidates(resolve(metric, {}, X), X, np.arange(101), None)
+    codes = table.words.view(np.uint16).reshape(4, 128, 16, 2).transpose(1, 0, 3, 2).reshape(128, 128)
+    floors = (codes[:101, :101].astype(np.int32) << 13 | 1 << 29).view(np.float32)
+    D = cdist(X, X, metric)
+    assert (floors <= D * table.factor + 2.0**-63).all()
+    assert np.median(floors[D > 0] / (D[D > 0] * table.factor)) > 0.995
+    assert_no_swap_helps(KMedoids(5, metric=metric, random_state=0).fit(X), D)
+
+
+@pytest.mark.parametrize("d", [2, 64])
+def test_floors_spare_most_distances_and_decide_nothing(d):
+    X = normal(1500, d)
+    with counting() as work:
+        model = KMedoids(12, random_state=0).fit(X)
+    assert work["exact distances"] < 0.05 * len(X) ** 2
+    given = KMedoids(12, metric="precomputed", random_state=0).fit(cdist(X, X))
+    assert_array_equal(given.medoid_indices_, model.medoid_indices_)
