@@ -8,7 +8,7 @@ class Swaps:
     def __init__(
         self,
         rows: Rows,
-        matrix: bool,
+        kind: int,
         root: bool,
         factor: float,
         words: Array,

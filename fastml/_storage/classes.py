@@ -33,6 +33,7 @@ PARTS = {
     "ConstantGuess": "fastml.ensemble._exact_fit:ConstantGuess",
     "Moments": "fastml._moments.summary:Moments",
     "Index": "fastml._distance.index:Index",
+    "KernelSample": "fastml.density._sums:Sample",
     **{f"metric.{name}": f"fastml._distance.metrics:{name}" for name in _METRICS},
     **{f"loss.{name}": f"fastml._loss.losses:{name}" for name in _LOSSES},
     # scikit-learn's containers, which may hold fastml's estimators

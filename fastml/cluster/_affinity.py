@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 
 from fastml._distance.matrices import distance_matrix, slices
 from fastml._distance.metrics import Kind, Metric
@@ -29,6 +29,7 @@ from fastml._runtime.parameters import (
     real,
 )
 from fastml._runtime.progress import Reporting
+from fastml._runtime.seeds import seed_of
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data, Matrix
 from fastml.cluster._nearest import NearestCentre
@@ -81,12 +82,26 @@ def _originals(S: Array, preferences: Array, n_threads: int) -> Array:
         copies = own[rows][first[rows] != own[rows]]
         if len(copies):
             twins = first[copies]
-            same = (S[copies] == S[twins]).all(axis=1) & (S[:, copies] == S[:, twins]).all(axis=0)
+            same = (S[copies] == S[twins]).all(axis=1) & (S.take(copies, 1) == S.take(twins, 1)).all(axis=0)
             same &= (preferences[copies] == preferences[twins]) & (preferences[copies] <= S[copies, copies])
             first[copies] = np.where(same, twins, copies)
 
     pool.run(match, len(blocks), n_threads)
     return first
+
+
+def _merge(S: Array, kept: Array, copies: Array, n_threads: int) -> Array:
+    """The similarities among the kept rows, each of which speaks for so many copies."""
+    require_memory(BYTES_PER_PAIR * len(kept) ** 2, f"Affinity propagation on {len(kept)} distinct rows")
+    merged, blocks = np.empty((len(kept), len(kept))), slices(len(kept), len(S), CACHED_VALUES)
+
+    def fill(block: int) -> None:
+        rows = blocks[block]
+        S.take(kept[rows], 0).take(kept, 1, out=merged[rows], mode="clip")
+        merged[rows] *= copies[rows, None]
+
+    pool.run(fill, len(blocks), n_threads)
+    return merged
 
 
 def _is_flat(S: Array) -> bool:
@@ -183,8 +198,7 @@ class AffinityPropagation(Reporting, ClusterMixin, Estimator):
         np.fill_diagonal(S, preferences)
         merged = S
         if len(kept) < len(S):  # copies split their messages evenly for ever, so one row stands for them all
-            merged = S[np.ix_(kept, kept)]
-            merged *= copies[:, None]
+            merged = _merge(S, kept, copies, n_threads)
             np.fill_diagonal(merged, own_costs)
         exemplars = self._exemplars(merged, len(S), n_threads)
         self.affinity_matrix_, self.cluster_centers_indices_ = S, kept[exemplars]
@@ -234,7 +248,7 @@ class AffinityPropagation(Reporting, ClusterMixin, Estimator):
 
     def _propagate(self, S: Array, n_threads: int) -> tuple[Array, bool]:
         """Which rows are exemplars at the end, and whether they had settled."""
-        seed = int(check_random_state(self.random_state).randint(2**32, dtype=np.uint32))
+        seed = seed_of(self.random_state)
         sizes = np.sort(np.abs(_scattered(S.reshape(-1), 33)))
         flags, n_steady, n_pairs, converged = np.zeros(len(S), bool), 0, 0, False
         progress = self._progress(self.max_iter, "iterations")

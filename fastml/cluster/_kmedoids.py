@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 
 from fastml._distance.matrices import distance_matrix
 from fastml._distance.metrics import Kind, Metric
@@ -17,25 +17,27 @@ from fastml._runtime.estimator import Estimator, derived, fitting
 from fastml._runtime.inputs import fit_input, predict_input
 from fastml._runtime.memory import ALWAYS_FITS, available_memory
 from fastml._runtime.parameters import ARRAY_LIKE, DICT, NONE, RANDOM_STATE, Rule, integer, one_of
+from fastml._runtime.seeds import seed_of
 from fastml._runtime.targets import check_weights
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data, Matrix
 from fastml.cluster._nearest import NearestCentre
 from fastml.cluster._swaps import Candidates, bytes_per_pair
+from fastml.density._base import metric_parameters
 
 AUTO_BYTES = 1 << 31  # the most that max_samples="auto" spends on distances
 BETTER = 1 - 1e-12  # a later start must win by more than rounding
 
 
 def _sample(
-    positions: Array, weights: Array | None, size: int, included: Array, rng: np.random.RandomState
+    positions: Array, weights: Array | None, size: int, included: Array, rng: np.random.Generator
 ) -> tuple[Array, Array | None]:
     """`size` of the positions, the `included` among them, with weights that estimate costs without bias.
 
     This is priority sampling (Duffield, Lund and Thorup, 2007), so a heavy row is never missed.
     """
     shares = np.ones(len(positions)) if weights is None else weights / weights.max()
-    priorities = shares / (1 - rng.random_sample(len(positions)))
+    priorities = shares / (1 - rng.random(len(positions)))
     priorities[np.searchsorted(positions, included)] = np.inf
     order = np.argpartition(-priorities, size)
     taken = np.sort(order[:size])
@@ -120,7 +122,8 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
                 f"n_samples={len(positions)} of positive weight cannot make n_clusters={self.n_clusters}."
             )
         served = X if precomputed or len(positions) == X.shape[0] else X[positions]
-        self._metric = resolve(self.metric, self.metric_params or {}, served)
+        shares = None if weights is None else weights[positions]
+        self._metric = resolve(self.metric, metric_parameters(self.metric, self.metric_params, served, shares), served)
         ended = self._run_starts(X, positions, weights)
         if (n_found := np.count_nonzero(np.bincount(self.labels_, weights))) < self.n_clusters:
             message = (
@@ -135,7 +138,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
     def _run_starts(self, X: Matrix, positions: Array, weights: Array | None) -> bool:
         """Sets the attributes from the best start. Returns whether its search had ended."""
         rng, k, size = (
-            check_random_state(self.random_state),
+            np.random.default_rng(seed_of(self.random_state)),
             self.n_clusters,
             self._sample_size(X, len(positions)),
         )

@@ -40,12 +40,22 @@ class NearestCentre:
 
     def measure(self, X: Matrix, n_threads: int) -> tuple[Array, Array]:
         """Each row's distance to its nearest centre, and that centre."""
+        if self.scored is not None:
+            points, squares = self._points(X, n_threads), np.empty(X.shape[0])
+            labels = points.labels(self.scored)
+            points.cost(self.scored, labels, squares)
+            return (np.sqrt(squares) if self.metric.root else squares) * self.metric.factor, labels.astype(
+                np.intp
+            )
         distances, labels = self.index.nearest(self.metric.embed(self.check(X)), 1, n_threads)
         return distances[:, 0], labels[:, 0]
 
     def labels(self, X: Matrix, n_threads: int) -> Array:
         if self.scored is None:
             return self.measure(X, n_threads)[1]
+        return self._points(X, n_threads).labels(self.scored).astype(np.intp)
+
+    def _points(self, X: Matrix, n_threads: int) -> Points:
         points = Points.of(self.check(X), None, False, self.metric.multiplier)
         points.n_threads = n_threads
-        return points.labels(self.scored).astype(np.intp)
+        return points

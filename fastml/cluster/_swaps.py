@@ -6,9 +6,9 @@ import numpy as np
 from scipy.sparse import issparse
 
 from fastml._distance.frame import frame_of, power_of_two_inverse, spread_positions
-from fastml._distance.matrices import distance_matrix
+from fastml._distance.matrices import distance_matrix, slices
 from fastml._distance.metrics import Haversine, Kind, Metric
-from fastml._native import floor_table
+from fastml._native import floor_table, pool
 from fastml._native.medoids import Swaps
 from fastml._native.rows import Rows
 from fastml._runtime.counters import count
@@ -22,11 +22,16 @@ SAMPLE_SIZE = 48
 SHORTS_FROM = 32  # columns from which integers, and mirroring half the table, pay
 SHORT_LENGTH = 2.0**14  # at most, for nine rows in ten; the integers' ball is twice as large
 SHORT_CLEARANCE = 100  # times the rounding error: how far apart the sample's neighbours must lie
+MIRRORED_FROM = 64  # columns from which computing half a matrix of other norms repays storing it
+BLOCK_ROWS = 48  # of distances that are coded while in cache
+MATRIX = -1
 
 
 def needs_matrix(metric: Metric, X: Matrix) -> bool:
     """Whether the exact distances must be stored, rather than measured when they are wanted."""
-    return metric.kind != Kind.SQUARED or isinstance(metric, Haversine) or issparse(X)
+    if issparse(X) or isinstance(metric, Haversine) or metric.kind > Kind.CHEBYSHEV:
+        return True
+    return metric.kind != Kind.SQUARED and X.shape[1] >= MIRRORED_FROM
 
 
 def bytes_per_pair(metric: Metric, X: Matrix) -> int:
@@ -48,7 +53,8 @@ class Candidates:
 
     def __init__(self, metric: Metric, X: Matrix, positions: Array, weights: Array | None) -> None:
         self.positions, self.weights = positions, None if weights is None else weights / weights.max()
-        self.matrix, self.root, self.n_threads = needs_matrix(metric, X), metric.root, thread_count()
+        self.kind = MATRIX if needs_matrix(metric, X) else metric.kind
+        self.root, self.n_threads = metric.root, thread_count()
         n, width, precomputed = len(positions), floor_table.PANEL_WIDTH, metric.kind == Kind.PRECOMPUTED
         whole, n_panels = n == X.shape[0], -(-n // width)
         size = 2 if precomputed and whole else bytes_per_pair(metric, X)
@@ -59,13 +65,25 @@ class Candidates:
         chosen = X if whole else X[np.ix_(positions, positions)] if precomputed else X[positions]
         if precomputed:
             self._code_matrix(chosen)
-        elif self.matrix:
+        elif self.kind == MATRIX:
             distances = distance_matrix(metric, chosen, chosen, np.float64, self.n_threads)
             if metric.kind >= Kind.NAN_SQUARED and not math.isfinite(largest_magnitude(distances)):
                 raise ValueError("The metric gives NaN or infinity for some pairs of rows of X.")
             self._code_matrix(distances)
-        else:
+        elif self.kind == Kind.SQUARED:
             self._code_rows(metric.rows(metric.embed(chosen)))
+        else:
+            self._code_blocks(Metric(metric.kind), metric.embed(chosen))
+
+    def _code_blocks(self, norm: Metric, X: Array) -> None:
+        self.rows, blocks = Rows(X), slices(len(X), 1, BLOCK_ROWS)
+        self.factor = TYPICAL * frame_of(self.rows).unit
+
+        def code(block: int) -> None:
+            distances = Rows(distance_matrix(norm, X[blocks[block]], X, np.float64, 1))
+            floor_table.from_matrix(distances, blocks[block].start, self.factor, self.words, 1)
+
+        pool.run(code, len(blocks), self.n_threads)
 
     def _code_matrix(self, distances: Array) -> None:
         some = spread_positions(len(distances), 8)
@@ -73,7 +91,7 @@ class Candidates:
         sample = sample[sample > 0]
         self.rows = Rows(distances)
         self.factor = TYPICAL * power_of_two_inverse(sample[len(sample) // 2] if len(sample) else 1)
-        if floor_table.from_matrix(self.rows, self.factor, self.words, self.n_threads):
+        if floor_table.from_matrix(self.rows, 0, self.factor, self.words, self.n_threads):
             raise ValueError("Negative values in data passed as the distances of X.")
 
     def _code_rows(self, rows: Rows) -> None:
@@ -87,15 +105,15 @@ class Candidates:
         )
 
     def search(
-        self, medoids: Array, draw: bool, max_iter: int, rng: np.random.RandomState
+        self, medoids: Array, draw: bool, max_iter: int, rng: np.random.Generator
     ) -> tuple[Array, int, bool]:
         """From these candidates, or as many drawn ones: the medoids as rows of X, the passes, and if it ended."""
         n, k = len(self.positions), len(medoids)
         require_memory(4 * n * (k + 32), f"k-medoids with {k} clusters")
         swaps = Swaps(
-            self.rows, self.matrix, self.root, self.factor, self.words, self.weights, medoids, self.n_threads
+            self.rows, self.kind, self.root, self.factor, self.words, self.weights, medoids, self.n_threads
         )
-        swaps.start(rng.random_sample(k) if draw else None)
+        swaps.start(rng.random(k) if draw else None)
         order = rng.permutation(len(self.words)).astype(np.intp)
         n_iter, ended = 0, max_iter == 0
         while n_iter < max_iter and not ended:

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABCMeta, abstractmethod
+from typing import Any
 
 import numpy as np
 from sklearn.base import DensityMixin
@@ -11,7 +12,7 @@ from fastml._moments import moments
 from fastml._runtime.estimator import Estimator
 from fastml._runtime.parameters import check_parameters, integer
 from fastml._runtime.targets import check_weights
-from fastml._runtime.types import Array, Data
+from fastml._runtime.types import Array, Data, Matrix
 
 
 class Density(DensityMixin, Estimator, metaclass=ABCMeta):
@@ -48,6 +49,16 @@ def column_spreads(X: Array, weights: Array | None, size: float) -> Array:
     shares = None if weights is None else weights / weights.max()
     variances = moments(X if multiplier == 1 else X * multiplier, shares, form="diagonal").covariance(ddof=0)
     return np.sqrt(variances) / multiplier * (math.sqrt(size / (size - 1)) if size >= 2 else 1)
+
+
+def metric_parameters(metric: Any, given: dict[str, Any] | None, X: Matrix, weights: Array | None) -> dict[str, Any]:
+    """The given parameters, or the weighted variances for a metric that would take them from the rows."""
+    if given or weights is None or metric not in ("seuclidean", "mahalanobis") or not isinstance(X, np.ndarray):
+        return given or {}
+    size = sample_size(len(X), weights)
+    if metric == "seuclidean":
+        return {"V": column_spreads(X, weights, size) ** 2}
+    return {"V": moments(X, weights / weights.max()).covariance(ddof=0) * (size / (size - 1) if size >= 2 else 1)}
 
 
 def draw_rows(n_samples: int, n_rows: int, weights: Array | None, rng: np.random.RandomState) -> Array:

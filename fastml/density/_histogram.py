@@ -30,7 +30,7 @@ class HistogramDensity(Density):
     bins : int, "scott" or sequence, default="scott"
         The number of equal bins in each column. A sequence has an entry per column: a number, or rising edges.
         "scott" sets each column's from its spread and the number of rows.
-    range : array of shape (n_features, 2), optional
+    range : array of shape (2,) or (n_features, 2), optional
         Where equal bins begin and end. By default, at the extremes of the rows.
     smoothing : float, default=0
         The share of the mass that is spread evenly over the grid, which keeps empty cells' scores finite.
@@ -77,9 +77,9 @@ class HistogramDensity(Density):
             margins = (lows == highs) * np.maximum(0.5, np.spacing(np.abs(lows)))
             return lows - margins, highs + margins
         limits = np.array(self.range, np.float64, ndmin=2)
-        if limits.shape != (X.shape[1], 2) or not np.isfinite(limits).all() or (np.diff(limits) <= 0).any():
-            raise ValueError(f"range must hold a finite, rising pair for each of the {X.shape[1]} columns.")
-        return limits[:, 0], limits[:, 1]
+        if limits.shape not in ((1, 2), (X.shape[1], 2)) or not np.isfinite(limits).all() or (np.diff(limits) <= 0).any():
+            raise ValueError(f"range must be a finite, rising pair, or one for each of the {X.shape[1]} columns.")
+        return np.resize(limits[:, 0], X.shape[1]), np.resize(limits[:, 1], X.shape[1])
 
     def _edges(self, X: Array, weights: Array | None) -> list[Array]:
         d, (lows, highs) = X.shape[1], self._limits(X)

@@ -13,7 +13,8 @@ from fastml._distance.metrics import Computed, Haversine, Metric, square_edge
 from fastml._native import kernel_sums, pool
 from fastml._native.rows import Rows
 from fastml._runtime.counters import count
-from fastml._runtime.inputs import copy_rows, largest_magnitude
+from fastml._runtime.inputs import check_matrix, copy_rows, largest_magnitude
+from fastml._runtime.targets import check_weights
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array
 from fastml.density._kernels import KERNELS
@@ -27,7 +28,6 @@ class Sample:
 
     def __init__(self, metric: Metric, X: Array, weights: Array | None, kernel: str) -> None:
         self.metric, self.sample_weight = metric, weights
-        self.sum_weight = float(len(X) if weights is None else weights.sum())
         edged = KERNELS[kernel].extent == 1 and X.shape[1] < SWEPT_FROM
         self.leaf_size = EDGED_LEAF if edged else kernel_sums.MAX_LEAF
         self._rows = None
@@ -43,6 +43,10 @@ class Sample:
     @property
     def shape(self) -> tuple[int, ...]:
         return self.cells.shape if self._rows is None else self._rows.shape
+
+    @property
+    def sum_weight(self) -> float:
+        return float(self.shape[0] if self.sample_weight is None else self.sample_weight.sum())
 
     def shares(self, n_rows: int) -> Array | None:
         """The weights, scaled so that no sum of them overflows."""
@@ -60,8 +64,7 @@ class Sample:
         return embedded
 
     def _plant(self, X: Array) -> Cells:
-        leaf_size = min(max(self.leaf_size, FAN), kernel_sums.MAX_LEAF)
-        return Cells(self.metric, self.embed(X), thread_count(), leaf_size, self.shares(len(X)))
+        return Cells(self.metric, self.embed(X), thread_count(), self.leaf_size, self.shares(len(X)))
 
     @cached_property
     def cells(self) -> Cells:
@@ -69,9 +72,17 @@ class Sample:
         return self._plant(self._rows)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name != "cells"} | {
-            "_rows": self.data
+        return {
+            "metric": self.metric,
+            "rows": self.data,
+            "weights": self.sample_weight,
+            "leaf_size": self.leaf_size,
         }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.metric, self._rows = state["metric"], check_matrix(state["rows"], "rows")
+        self.sample_weight = check_weights(state["weights"], len(self._rows))
+        self.leaf_size = min(max(int(state["leaf_size"]), FAN), kernel_sums.MAX_LEAF)
 
 
 class KernelSums:

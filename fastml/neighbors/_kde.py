@@ -16,7 +16,7 @@ from fastml._runtime.inputs import fit_input, predict_input
 from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import BOOLEAN, DICT, NONE, Rule, check_parameters, integer, one_of, real
 from fastml._runtime.types import Array, Data
-from fastml.density._base import Density, column_spreads, draw_rows, sample_size, weighted_rows
+from fastml.density._base import Density, column_spreads, draw_rows, metric_parameters, sample_size, weighted_rows
 from fastml.density._kernels import KERNELS
 from fastml.density._sums import KernelSums, Sample
 
@@ -88,7 +88,7 @@ class KernelDensity(Density):
     def fit(self, X: Data, y: Data = None, sample_weight: Data = None) -> Self:
         """Keep the rows X. A weight counts as that many copies of its row."""
         X, weights = weighted_rows(fit_input(self, X), sample_weight)
-        metric = resolve(self.metric, self._metric_parameters(X, weights), X)
+        metric = resolve(self.metric, metric_parameters(self.metric, self.metric_params, X, weights), X)
         h = self._by_rule(metric, X, weights) if isinstance(self.bandwidth, str) else float(self.bandwidth)
         if type(metric) is Metric and metric.root:  # the squares that matter are those near the bandwidth's
             metric.multiplier = safe_multiplier(np.array([[h]]))
@@ -96,14 +96,6 @@ class KernelDensity(Density):
         self.bandwidth_, self.tree_ = h, Sample(metric, X, weights, self.kernel)
         _ = self._sums  # refuses a bandwidth or a metric that gives no density
         return self
-
-    def _metric_parameters(self, X: Array, weights: Array | None) -> dict[str, Any]:
-        """Variances that the metric would take from the rows must heed their weights."""
-        if self.metric_params or weights is None or self.metric not in ("seuclidean", "mahalanobis"):
-            return self.metric_params or {}
-        size = sample_size(len(X), weights)
-        V = np.atleast_2d(np.cov(X.T, aweights=weights, ddof=0)) * (size / (size - 1) if size >= 2 else 1)
-        return {"V": V if self.metric == "mahalanobis" else np.diag(V)}
 
     def _by_rule(self, metric: Metric, X: Array, weights: Array | None) -> float:
         """Gives the kernel, along each axis, the rule's multiple of the data's standard deviation."""

@@ -63,10 +63,10 @@ cdef int encode_matrix_rows(void* context, Py_ssize_t block, int worker) except 
     for panel in range(job.n_padded // PANEL):
         first = panel * PANEL
         for i in range(block * MATRIX_ROWS, min((block + 1) * MATRIX_ROWS, D.n)):
-            for v in range(PANEL if first + PANEL > D.n else 0):
-                last[v] = stored(D, i * D.n + min(first + v, D.n - 1))
+            for v in range(PANEL if first + PANEL > D.d else 0):
+                last[v] = stored(D, i * D.d + min(first + v, D.d - 1))
             for v in range(PANEL // D_LANES):
-                if first + PANEL > D.n:
+                if first + PANEL > D.d:
                     value = vd_load(last + v * D_LANES)
                 elif D.single:
                     value = vd_load_floats(floats_of(D, i) + first + v * D_LANES)
@@ -80,11 +80,11 @@ cdef int encode_matrix_rows(void* context, Py_ssize_t block, int worker) except 
     return 0
 
 
-def from_matrix(Rows distances, double factor, words, int n_threads):
-    """Codes factor * distances. Returns whether any is negative."""
+def from_matrix(Rows distances, Py_ssize_t first_row, double factor, words, int n_threads):
+    """Codes factor * distances, which are those of some consecutive rows. Returns whether any is negative."""
     cdef Job job
     job.rows, job.words, job.n_padded = distances.view, <int32_t*>address(words), words.shape[1]
-    job.factor, job.negative = factor * (1 - ROUNDING), False
+    job.words, job.factor, job.negative = job.words + first_row * WORDS, factor * (1 - ROUNDING), False
     with nogil:
         parallel_for(encode_matrix_rows, &job, (job.rows.n + MATRIX_ROWS - 1) // MATRIX_ROWS, n_threads)
     return job.negative != 0

@@ -15,11 +15,12 @@ afresh, has a swap that gains more than rounding.
 """
 
 from libc.float cimport DBL_EPSILON, FLT_EPSILON
-from libc.math cimport INFINITY, sqrt
+from libc.math cimport INFINITY, fabs, sqrt
 from libc.stdint cimport int32_t, uint16_t
 from libc.string cimport memcpy, memset
 
 from distance.exact cimport squared_between
+from distance.fold cimport MANHATTAN, SQUARED
 from exemplars.floors cimport LEAST, PANEL, WORDS, decode, decode_one, half_of
 from fastml._native.pool cimport checkpoint, parallel_for
 from fastml._native.rows cimport Rows, RowSet, stored
@@ -27,6 +28,7 @@ from runtime.arrays cimport address, reserve
 from simd.vector cimport F_LANES, prefetch, vf, vf_fma, vf_min, vf_splat, vf_store, vi_load
 
 cdef enum:
+    MATRIX = -1  # in place of a metric's kind
     MOST_PANELS = 64  # in a round
     SCORES_PER_ROUND = 1 << 22
     THREADED_FROM = 1 << 15  # pairs to score, or values to measure
@@ -61,7 +63,7 @@ cdef struct Trial:
 
 cdef struct Search:
     RowSet rows  # a matrix of distances, or the rows themselves
-    bint matrix
+    int kind
     bint root
     double factor
     const int32_t* words
@@ -86,10 +88,19 @@ cdef struct Search:
 
 
 cdef inline double distance(const Search* search, Py_ssize_t row, Py_ssize_t candidate) noexcept nogil:
-    if search.matrix:
-        return stored(&search.rows, row * search.rows.n + candidate) * search.factor
-    cdef double square = squared_between(&search.rows, row, &search.rows, candidate)
-    return (sqrt(square) if search.root else square) * search.factor
+    cdef const RowSet* rows = &search.rows
+    cdef double gap, total = 0
+    cdef Py_ssize_t j
+    if search.kind == MATRIX:
+        total = stored(rows, row * rows.n + candidate)
+    elif search.kind == SQUARED:
+        total = squared_between(rows, row, rows, candidate)
+        total = sqrt(total) if search.root else total
+    else:
+        for j in range(rows.d):
+            gap = fabs(stored(rows, row * rows.d + j) - stored(rows, candidate * rows.d + j))
+            total = total + gap if search.kind == MANHATTAN else max(total, gap)
+    return total * search.factor
 
 
 cdef inline float* floors_to(const Search* search, Py_ssize_t medoid) noexcept nogil:
@@ -173,7 +184,7 @@ cdef int measure(Search* search, Py_ssize_t candidate) except -1 nogil:
         count += floors[i] < standings[i].second
     trial.candidate, trial.n_reached, n_blocks = candidate, count, (count + MEASURED_BLOCK - 1) // MEASURED_BLOCK
     search.n_measured += count
-    if count * (16 if search.matrix else search.rows.d) >= THREADED_FROM:
+    if count * (16 if search.kind == MATRIX else search.rows.d) >= THREADED_FROM:
         return parallel_for(measure_block, search, n_blocks, search.n_threads)
     for i in range(n_blocks):
         measure_block(search, i, 0)
@@ -206,7 +217,7 @@ cdef int consider(Search* search, Py_ssize_t at) except -1 nogil:
     cdef Py_ssize_t candidate = search.panels[at // PANEL] * PANEL + at % PANEL
     if candidate >= search.rows.n or search.medoids[search.standings[candidate].medoid] == candidate:
         return 0
-    if not search.matrix and search.standings[candidate].near == 0:  # a copy of a medoid
+    if search.kind != MATRIX and search.standings[candidate].near == 0:  # a copy of a medoid
         return 0
     measure(search, candidate)
     judge(search)
@@ -331,8 +342,8 @@ cdef int open_trial(Trial* trial, Py_ssize_t n, list owner) except -1:
 cdef class Swaps:
     """A search over `words`, the floors of `factor` times the distances. It updates `medoids` (intp) in place.
 
-    With `matrix`, entry (o, c) of `rows` is what row o pays if c is its medoid. Otherwise the distances are
-    those between the dense rows: Euclidean, or without `root` their squares. No weight may exceed 1.
+    With kind -1, entry (o, c) of `rows` is what row o pays if c is its medoid. Otherwise the rows are dense,
+    and the kind is SQUARED (with or without its `root`), MANHATTAN or CHEBYSHEV. No weight may exceed 1.
     """
 
     cdef Search search
@@ -340,14 +351,14 @@ cdef class Swaps:
     cdef Py_ssize_t n_panels, most_panels, round_size, n_quiet
     cdef readonly Py_ssize_t n_swaps, n_scored
 
-    def __cinit__(self, Rows rows, bint matrix, bint root, double factor, words, weights, medoids, int n_threads):
+    def __cinit__(self, Rows rows, int kind, bint root, double factor, words, weights, medoids, int n_threads):
         cdef Search* search = &self.search
         cdef const double* weighed = <double*>address(weights)
         cdef Py_ssize_t i, n = rows.view.n, k = len(medoids)
         self.owned = owned = [rows, words, medoids]
         self.n_panels, self.round_size = (n + PANEL - 1) // PANEL, 2
         self.most_panels = max(2, min(<Py_ssize_t>MOST_PANELS, SCORES_PER_ROUND // (k * PANEL), self.n_panels))
-        search.rows, search.matrix, search.root, search.factor = rows.view, matrix, root, factor
+        search.rows, search.kind, search.root, search.factor = rows.view, kind, root, factor
         search.words, search.n_padded = <int32_t*>address(words), self.n_panels * PANEL
         search.k, search.medoids, search.n_threads = k, <Py_ssize_t*>address(medoids), n_threads
         search.to_medoids = <float*>reserve(owned, k * (search.n_padded + WORDS) * sizeof(float), False)

@@ -127,7 +127,7 @@ SPREADS = {
 
 @pytest.mark.parametrize("spread", SPREADS)
 @pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cityblock"])
-@pytest.mark.parametrize("d", [3, 41])
+@pytest.mark.parametrize("d", [3, 65])
 def test_floors_never_exceed_the_distances(spread, metric, d):
     X = SPREADS[spread](normal(101, d))
     table = Candidates(resolve(metric, {}, X), X, np.arange(101), None)

@@ -4,6 +4,7 @@
 PARAMETERS = {
     # Neighbours and clustering
     "KNeighborsTransformer": {"n_neighbors": 3},
+    "HistogramDensity": {"bins": 80, "range": (-200, 200), "smoothing": 0.1},  # no score is infinite
     # Decompositions
     "*PCA": {"n_components": 2},
     # Mixtures
