@@ -123,7 +123,9 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
             )
         served = X if precomputed or len(positions) == X.shape[0] else X[positions]
         shares = None if weights is None else weights[positions]
-        self._metric = resolve(self.metric, metric_parameters(self.metric, self.metric_params, served, shares), served)
+        self._metric = resolve(
+            self.metric, metric_parameters(self.metric, self.metric_params, served, shares), served
+        )
         ended = self._run_starts(X, positions, weights)
         if (n_found := np.count_nonzero(np.bincount(self.labels_, weights))) < self.n_clusters:
             message = (

@@ -51,14 +51,23 @@ def column_spreads(X: Array, weights: Array | None, size: float) -> Array:
     return np.sqrt(variances) / multiplier * (math.sqrt(size / (size - 1)) if size >= 2 else 1)
 
 
-def metric_parameters(metric: Any, given: dict[str, Any] | None, X: Matrix, weights: Array | None) -> dict[str, Any]:
+def metric_parameters(
+    metric: Any, given: dict[str, Any] | None, X: Matrix, weights: Array | None
+) -> dict[str, Any]:
     """The given parameters, or the weighted variances for a metric that would take them from the rows."""
-    if given or weights is None or metric not in ("seuclidean", "mahalanobis") or not isinstance(X, np.ndarray):
+    if (
+        given
+        or weights is None
+        or metric not in ("seuclidean", "mahalanobis")
+        or not isinstance(X, np.ndarray)
+    ):
         return given or {}
     size = sample_size(len(X), weights)
     if metric == "seuclidean":
         return {"V": column_spreads(X, weights, size) ** 2}
-    return {"V": moments(X, weights / weights.max()).covariance(ddof=0) * (size / (size - 1) if size >= 2 else 1)}
+    return {
+        "V": moments(X, weights / weights.max()).covariance(ddof=0) * (size / (size - 1) if size >= 2 else 1)
+    }
 
 
 def draw_rows(n_samples: int, n_rows: int, weights: Array | None, rng: np.random.RandomState) -> Array:

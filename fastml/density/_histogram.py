@@ -77,8 +77,14 @@ class HistogramDensity(Density):
             margins = (lows == highs) * np.maximum(0.5, np.spacing(np.abs(lows)))
             return lows - margins, highs + margins
         limits = np.array(self.range, np.float64, ndmin=2)
-        if limits.shape not in ((1, 2), (X.shape[1], 2)) or not np.isfinite(limits).all() or (np.diff(limits) <= 0).any():
-            raise ValueError(f"range must be a finite, rising pair, or one for each of the {X.shape[1]} columns.")
+        if (
+            limits.shape not in ((1, 2), (X.shape[1], 2))
+            or not np.isfinite(limits).all()
+            or (np.diff(limits) <= 0).any()
+        ):
+            raise ValueError(
+                f"range must be a finite, rising pair, or one for each of the {X.shape[1]} columns."
+            )
         return np.resize(limits[:, 0], X.shape[1]), np.resize(limits[:, 1], X.shape[1])
 
     def _edges(self, X: Array, weights: Array | None) -> list[Array]:

@@ -16,7 +16,14 @@ from fastml._runtime.inputs import fit_input, predict_input
 from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import BOOLEAN, DICT, NONE, Rule, check_parameters, integer, one_of, real
 from fastml._runtime.types import Array, Data
-from fastml.density._base import Density, column_spreads, draw_rows, metric_parameters, sample_size, weighted_rows
+from fastml.density._base import (
+    Density,
+    column_spreads,
+    draw_rows,
+    metric_parameters,
+    sample_size,
+    weighted_rows,
+)
 from fastml.density._kernels import KERNELS
 from fastml.density._sums import KernelSums, Sample
 
