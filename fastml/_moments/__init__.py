@@ -5,7 +5,7 @@ summary = moments(X, weights, y)  # refuses NaN and infinity
 summary.merge(moments(more_X, None, more_y)).covariance(ddof=1)
 """
 
-from fastml._moments.gather import class_moments, moments
+from fastml._moments.gather import class_moments, factored_moments, moments
 from fastml._moments.summary import Form, Moments
 
-__all__ = ["Form", "Moments", "class_moments", "moments"]
+__all__ = ["Form", "Moments", "class_moments", "factored_moments", "moments"]

@@ -1,6 +1,9 @@
 """Computes moments from rows. The results have the same bits for any thread count and memory order."""
 
+from dataclasses import replace
+
 import numpy as np
+from scipy.linalg import lapack
 
 from fastml._moments.summary import Form, Moments
 from fastml._native import sparse_gram
@@ -12,6 +15,7 @@ from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Matrix
 
 DENSE_ENOUGH = 0.2  # the share of stored values from which dense tiles outrun sparse products
+SMALLEST_EIGENVALUE = 1e-6  # of a correlation matrix whose Cholesky factor is accurate enough
 
 
 def moments(
@@ -29,6 +33,17 @@ def moments(
     if targets is not None:
         targets = np.ascontiguousarray(targets, np.float64).reshape(X.shape[0], -1)
     return _gather(X, targets, weights, None, 1, form, False, thread_count(n_jobs))[0]
+
+
+def factored_moments(X: Matrix, weights: Array | None = None, targets: Array | None = None) -> Moments:
+    """Moments in the "factor" form: by Cholesky where that keeps ten digits, and else by a second pass."""
+    summary = moments(X, weights, targets)
+    if summary.squares.all():
+        scale = np.sqrt(summary.squares)
+        factor, failed = lapack.dpotrf(summary.spread / scale / scale[:, None])
+        if not failed and lapack.dpocon(factor, 1.0)[0] > SMALLEST_EIGENVALUE:
+            return replace(summary, spread=factor * scale, form="factor")
+    return moments(X, weights, targets, form="factor")
 
 
 def class_moments(
@@ -79,17 +94,11 @@ def _gather(
     diagonals = spreads if form == "diagonal" else spreads.diagonal(0, 1, 2)
     if not (np.isfinite(offsets).all() and np.isfinite(diagonals).all()):
         check_matrix(X, sparse="csr")
-        raise SquaresOverflowError(
-            "The data are too large: their weighted squares overflow float64. Scale them down."
-        )
+        raise ValueError("The data are too large: their weighted squares overflow float64. Scale them down.")
     return [
         Moments(float(totals[k]), origins[k], offsets[k], spreads[0 if pooled else k], form)
         for k in range(n_classes)
     ]
-
-
-class SquaresOverflowError(ValueError):
-    """The values are finite, but their scatter is not."""
 
 
 def _sparse_classes(

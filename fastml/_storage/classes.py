@@ -32,6 +32,7 @@ PARTS = {
     "Tree": "fastml.tree._structure:Tree",
     "ConstantGuess": "fastml.ensemble._exact_fit:ConstantGuess",
     "Moments": "fastml._moments.summary:Moments",
+    "PolynomialBasis": "fastml.linear_model._polynomial:Basis",
     "Index": "fastml._distance.index:Index",
     "KernelSample": "fastml.density._sums:Sample",
     **{f"metric.{name}": f"fastml._distance.metrics:{name}" for name in _METRICS},

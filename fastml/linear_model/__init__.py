@@ -1,6 +1,26 @@
 """Linear models."""
 
+from fastml.linear_model._bayesian import BayesianLinearRegression, BayesianRidge
 from fastml.linear_model._lasso import ElasticNet, Lasso, enet_path, lasso_path
 from fastml.linear_model._lasso_cv import ElasticNetCV, LassoCV
+from fastml.linear_model._ordinary import LinearRegression
+from fastml.linear_model._polynomial import PolynomialRegression
+from fastml.linear_model._ridge import Ridge, RidgeClassifier
+from fastml.linear_model._ridge_cv import RidgeClassifierCV, RidgeCV
 
-__all__ = ["ElasticNet", "ElasticNetCV", "Lasso", "LassoCV", "enet_path", "lasso_path"]
+__all__ = [
+    "BayesianLinearRegression",
+    "BayesianRidge",
+    "ElasticNet",
+    "ElasticNetCV",
+    "Lasso",
+    "LassoCV",
+    "LinearRegression",
+    "PolynomialRegression",
+    "Ridge",
+    "RidgeCV",
+    "RidgeClassifier",
+    "RidgeClassifierCV",
+    "enet_path",
+    "lasso_path",
+]

@@ -95,4 +95,7 @@ EXPECTED_FAILURES = {
     # Boosting and ferns
     "AdaBoostRegressor": {"check_sample_weight_equivalence_*": RANDOMISED},
     "RandomFernsClassifier": {"check_sample_weight_equivalence_*": RANDOMISED},
+    # Least squares
+    "Ridge*": {"test_units_do_not_matter": "The objective penalises the coefficients in the data's units."},
+    "Bayesian[LR]*": {"test_units_do_not_matter": "The priors are stated in the data's units."},
 }

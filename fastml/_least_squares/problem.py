@@ -1,0 +1,151 @@
+"""A least-squares problem, the passes over its rows, and its solution."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastml._moments import Form, Moments, moments
+from fastml._moments.products import linear_scores
+from fastml._native import pool
+from fastml._native.residuals import residual_sums
+from fastml._runtime.counters import count
+from fastml._runtime.inputs import check_matrix
+from fastml._runtime.memory import require_memory
+from fastml._runtime.threads import thread_count
+from fastml._runtime.types import Array, Matrix
+
+Result = TypeVar("Result")
+
+CHUNK_VALUES = 1 << 17  # of the arrays that NumPy makes for a chunk of rows: about the size of L2
+FEWEST_CHUNK_ROWS = 256
+NARROW = 64  # up to this many columns, the d x d system is cheap however few the rows
+
+
+@dataclass
+class Solution:
+    coef: Array  # targets x columns
+    intercept: Array
+    method: str
+    rank: int | None = None
+    root: Array | None = None  # a matrix with the singular values of the centred, weighted X
+    residual_squares: Array | None = None
+    iterations: Array | None = None
+    variances: Array | None = None  # of the coefficients and then the intercept, for noise of variance 1
+
+
+def map_chunks(task: Callable[[slice], Result], n_rows: int, row_values: int) -> list[Result]:
+    """task(rows) for consecutive chunks, on all threads."""
+    step = max(FEWEST_CHUNK_ROWS, CHUNK_VALUES // row_values)
+    results: list[Any] = [None] * -(-n_rows // step)
+
+    def run(chunk: int) -> None:
+        results[chunk] = task(slice(chunk * step, (chunk + 1) * step))
+
+    pool.run(run, len(results), thread_count())
+    return results
+
+
+def dense(X: Matrix) -> Array:
+    return X if isinstance(X, np.ndarray) else X.toarray()
+
+
+@dataclass
+class Problem:
+    """X is a checked dense or CSR matrix, which may be `in_place`. Y is C-ordered, with a column per target."""
+
+    X: Matrix
+    Y: Array
+    weights: Array | None
+    fit_intercept: bool
+
+    @property
+    def n_columns(self) -> int:
+        return self.X.shape[1]
+
+    @property
+    def n_rows(self) -> int:
+        """Of positive weight."""
+        return len(self.Y) if self.weights is None else int(np.count_nonzero(self.weights))
+
+    @property
+    def is_wide(self) -> bool:
+        return self.n_columns > NARROW and self.n_columns >= self.n_rows
+
+    @property
+    def is_sparse(self) -> bool:
+        return not isinstance(self.X, np.ndarray)
+
+    def take(self, rows: Any) -> "Problem":
+        weights = None if self.weights is None else self.weights[rows]
+        return replace(self, X=self.X[rows], Y=self.Y[rows], weights=weights)
+
+    def without_idle_rows(self) -> "Problem":
+        if self.weights is None or self.weights.all():
+            return self
+        check_matrix(self.X, sparse="csr")
+        return self.take(np.flatnonzero(self.weights))
+
+    def map_blocks(self, task: Callable[["Problem"], Result]) -> list[Result]:
+        """Applies `task` to explicit problems that together hold the rows."""
+        return [task(self)]
+
+    def moments(self, form: Form) -> Moments:
+        """Of X and then Y: about their mean, or about 0 without an intercept."""
+        parts = self.map_blocks(lambda block: moments(block.X, block.weights, block.Y, form=form))
+        summary = reduce(Moments.merge, parts)
+        return summary if self.fit_intercept else summary.about_zero()
+
+    def precise_residuals(self, coef: Array, intercept: Array) -> tuple[Array, Array]:
+        """Per target, [X 1]'Wr and r'Wr, computed in twice the precision and then rounded."""
+        count("refinement rows", len(self.Y))
+        both = np.empty((len(coef), coef.shape[1] + 1))
+        both[:, :-1], both[:, -1] = coef, intercept
+        parts = self.map_blocks(lambda b: residual_sums(b.X, b.Y, b.weights, both, thread_count()))
+        (high, low), squares = parts[0]
+        for (other_high, other_low), other_squares in parts[1:]:
+            total = high + other_high
+            share = total - high
+            low = low + other_low + ((high - (total - share)) + (other_high - share))
+            high, squares = total, squares + other_squares
+        return high + low, squares
+
+    def squared_errors(self, coef: Array, targets: Any = 0.0) -> Array:
+        """The weighted squares of X @ coef.T - targets, about their mean if there is an intercept."""
+        errors = np.concatenate(self.map_blocks(lambda block: linear_scores(block.X, coef)))
+        errors -= targets
+        summary = moments(errors, self.weights, form="diagonal")
+        return (summary if self.fit_intercept else summary.about_zero()).squares
+
+    def centred(self, summary: Moments) -> tuple[Array, Array]:
+        """Dense copies of X and Y, centred and multiplied by the roots of the weights."""
+        d = self.n_columns
+        require_memory(8 * len(self.Y) * d, "A centred copy of X")
+        X, Y = dense(self.X) - summary.origin[:d], self.Y - summary.origin[d:] - summary.offset[d:]
+        X -= summary.offset[:d]
+        if self.weights is not None:
+            roots = np.sqrt(self.weights)[:, None]
+            X *= roots
+            Y *= roots
+        return X, Y
+
+    def near_origin(self, summary: Moments) -> tuple[Matrix, Array]:
+        """A sparse X in float64 with its full columns centred, and the mean that is left in the others.
+
+        Only a column without zeros can lie far from the origin, and centring it fills nothing in.
+        """
+        X, d = self.X.astype(np.float64, copy=False), self.n_columns
+        full = np.bincount(X.indices, minlength=d) == X.shape[0]
+        if full.any():
+            X = X.copy()
+            X.data -= (summary.origin[:d] * full)[X.indices]
+            X.data -= (summary.offset[:d] * full)[X.indices]
+        return X, summary.mean[:d] * ~full
+
+
+def intercepts(summary: Moments, coef: Array) -> Array:
+    """Those that put each fit through the mean."""
+    mean, d = summary.mean, coef.shape[-1]
+    return mean[d:] - coef @ mean[:d]

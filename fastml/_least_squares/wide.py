@@ -1,0 +1,109 @@
+"""Least squares in the space of the rows: coef = X'c, with (XX' + alpha I) c = y on centred, weighted data."""
+
+import numpy as np
+from scipy.linalg import lapack
+
+from fastml._least_squares.problem import Problem, Solution, intercepts
+from fastml._least_squares.triangle import RANK_TOLERANCE, amplification_of
+from fastml._moments import Moments
+from fastml._native import sparse_gram
+from fastml._runtime.memory import require_memory
+from fastml._runtime.threads import thread_count
+from fastml._runtime.types import Array
+
+MOST_CONDITION = 1e8  # of XX' + alpha I. Beyond it, X itself is decomposed
+NULL_TOLERANCE = 1e-12  # the rounding of an eigenvector, up to that condition
+
+
+class Dual:
+    """The centred, weighted rows of a problem whose weights are all positive. Sparse rows stay sparse."""
+
+    def __init__(self, problem: Problem, summary: Moments) -> None:
+        n, d = problem.X.shape
+        require_memory(24 * n * n, f"The products of {n:,} rows")
+        self.problem, self.summary = problem, summary
+        self.roots = np.ones(n) if problem.weights is None else np.sqrt(problem.weights)
+        # Centring leaves this unit vector in the null space of XX'. It is 0 without an intercept.
+        self.constant = self.roots * (problem.fit_intercept / np.sqrt(summary.weight))
+        if problem.is_sparse:
+            self.X, self.mean = problem.near_origin(summary)
+            self.Y = (problem.Y - summary.origin[d:] - summary.offset[d:]) * self.roots[:, None]
+        else:
+            self.X, self.Y = problem.centred(summary)
+
+    def products(self) -> Array:
+        """XX'"""
+        if not self.problem.is_sparse:
+            return self.X @ self.X.T
+        products = sparse_gram.gram(self.X.T.tocsr(), np.ones(len(self.mean)), thread_count())
+        shifts = self.X @ self.mean - self.mean @ self.mean / 2
+        products -= shifts
+        products -= shifts[:, None]
+        products *= self.roots
+        products *= self.roots[:, None]
+        return products
+
+    def combine(self, amounts: Array) -> Array:
+        """amounts @ X"""
+        if not self.problem.is_sparse:
+            return amounts @ self.X
+        amounts = amounts * self.roots
+        return amounts @ self.X - np.outer(amounts.sum(axis=1), self.mean)
+
+    def decompose(self, least_alpha: float) -> tuple[Array, Array, Array | None]:
+        """U, s^2 and V' of the thin SVD of X. V' is None where the eigenvectors of XX' were accurate enough."""
+        products, norms = self.products(), np.sqrt(self.summary.squares[: self.problem.n_columns])
+        norms[norms == 0] = 1
+        if not products.any():
+            return products[:, :0], np.empty(0), None
+        products += np.outer(2 * products.trace() * self.constant, self.constant)  # which makes it the last
+        squares, left = np.linalg.eigh(products)
+        floor, size = squares[-1] / MOST_CONDITION, len(squares) - self.problem.fit_intercept
+        squares, left = np.maximum(squares[:size], 0), left[:, :size]
+        if least_alpha > floor:
+            return left, squares, None
+        small = squares < floor  # which repeated rows explain, if X takes them to 0 in every column
+        if all(abs(self.combine(u[None]) / norms).max() < NULL_TOLERANCE for u in left.T[small]):
+            return left[:, ~small], squares[~small], None
+        X = self.problem.centred(self.summary)[0] if self.problem.is_sparse else self.X
+        require_memory(24 * X.size, "The SVD of X")
+        scaled = np.linalg.svd(X / norms, compute_uv=False)
+        left, values, right = graded_svd(X, int(np.count_nonzero(scaled > RANK_TOLERANCE * scaled[0])))
+        return left, values**2, right
+
+    def coef(self, left: Array, squares: Array, right: Array | None, gains: Array) -> Array:
+        """y'U diag(s gains) V', given a decomposition."""
+        turned = self.Y.T @ left * gains
+        if right is not None:
+            return turned * np.sqrt(squares) @ right
+        return self.combine((turned @ left.T).reshape(-1, len(left))).reshape(*turned.shape[:-1], -1)
+
+
+def graded_svd(matrix: Array, rank: int) -> tuple[Array, Array, Array]:
+    """U, s and V' by Jacobi's method, whose accuracy does not depend on the columns' units."""
+    if len(matrix) > matrix.shape[1]:
+        right, values, left = graded_svd(matrix.T, rank)
+        return left.T, values, right.T
+    if not rank:
+        return np.empty((len(matrix), 0)), np.empty(0), np.empty((0, matrix.shape[1]))
+    values, right, left, work, _, failed = lapack.dgejsv(matrix.T, joba=2, jobp=0)
+    if failed:
+        raise np.linalg.LinAlgError("The singular value decomposition of X did not converge.")
+    return left[:, :rank], values[:rank] * (work[0] / work[1]), right[:, :rank].T
+
+
+def solve_wide(dual: Dual, alpha: float) -> Solution:
+    system, constant = dual.products(), dual.constant
+    n, size = len(system), system.diagonal().max() + alpha
+    system += np.outer(size * constant, constant)  # which Y and the solution are orthogonal to
+    system.flat[:: n + 1] += alpha
+    factor, failed = lapack.dpotrf(system.T, overwrite_a=True)
+    if not failed and size * amplification_of(factor) < MOST_CONDITION:
+        coef = dual.combine(lapack.dpotrs(factor, dual.Y)[0].T)
+        root = None if alpha else factor - np.outer(factor @ constant, constant)
+        return Solution(
+            coef, intercepts(dual.summary, coef), "cholesky", n - dual.problem.fit_intercept, root
+        )
+    left, squares, right = dual.decompose(alpha)
+    coef = dual.coef(left, squares, right, 1 / (squares + alpha))
+    return Solution(coef, intercepts(dual.summary, coef), "svd", len(squares), np.diag(np.sqrt(squares)))
