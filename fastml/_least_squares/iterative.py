@@ -14,6 +14,7 @@ from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Matrix
 
 SMALLEST_TOL = 1e-14  # below it, iterations would only chase rounding errors
+MOST_PLAIN_RATIO = 1e10  # between the columns' squared norms, for iteration without a preconditioner
 
 
 def _prepare(problem: Problem, summary: Moments) -> tuple[Matrix, Array, Array, Array]:
@@ -48,10 +49,12 @@ def conjugate_gradients(problem: Problem, alphas: Array, tol: float, max_iter: i
     summary, d = problem.moments("diagonal"), problem.n_columns
     X, mean, weights, right_sides = _prepare(problem, summary)
     max_iter = min(max_iter or 1000 + 10 * min(X.shape), 2**60)
-    # Where many solutions fit exactly, only the plain iteration reaches the shortest.
-    precondition = not problem.is_wide or alphas.all()
+    # Only the plain iteration reaches the shortest of many solutions, but it stalls on very unlike columns.
+    squares = summary.squares[:d]
+    unlike = squares.max() > MOST_PLAIN_RATIO * squares.min(where=squares > 0, initial=np.inf)
+    precondition = alphas.all() or unlike
     coef, iterations = sparse_ridge.solve(
-        *(X, weights, mean, summary.squares[:d], alphas, right_sides),
+        *(X, weights, mean, squares, alphas, right_sides),
         *(max(tol, SMALLEST_TOL), max_iter, bool(precondition), thread_count()),
     )
     return _finish(summary, coef, "sparse_cg", iterations, max_iter)

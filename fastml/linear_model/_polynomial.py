@@ -199,8 +199,9 @@ class PolynomialRegression(MultiOutputMixin, RegressorMixin, Estimator):
         """The polynomial at each row of X."""
         X = predict_input(self, X)
         basis, coef = self._basis, self._coef
-        if X.shape[1] != len(basis.centre):
-            raise ValueError(f"X has {X.shape[1]} features, but the polynomial has {len(basis.centre)}.")
+        n_terms, shape = coef.shape[-1], X.shape[1:]
+        if not (basis.centre.shape == basis.unit.shape == shape and basis.degree < n_terms == basis.size):
+            raise ValueError(f"The fitted polynomial does not suit X's {X.shape[1]} features.")
         return np.concatenate(
             map_chunks(lambda rows: linear_scores(basis.expand(X[rows]), coef), len(X), basis.size)
         )

@@ -87,7 +87,9 @@ cdef void absorb(const Job* job, double* block, Py_ssize_t n, double* scatter, L
         add_squares(block, n, scatter, job.width)
 
 
-cdef void read_centred(const Job* job, const Py_ssize_t* rows, Py_ssize_t n, double* block, double* mean) noexcept nogil:
+cdef void read_centred(
+    const Job* job, const Py_ssize_t* rows, Py_ssize_t n, double* block, double* mean
+) noexcept nogil:
     memset(block + (job.width // D_LANES - 1) * PITCH, 0, n * sizeof(vd))
     read_rows(&job.table, rows, n, strips(block))
     centre_block(block, job.width, rows, n, job.table.weights, mean)

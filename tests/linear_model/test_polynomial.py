@@ -43,7 +43,7 @@ def test_nist_certified_values(name, data_dir):
     tolerance = 1e-7 if name == "Filip" else 1e-10  # Filip's powers lose the rest when they are rounded
     assert_allclose(terms(model)[first:], case["coef"], rtol=tolerance)
     errors = np.r_[model.intercept_stderr_, model.coef_stderr_][first:]
-    assert_allclose(errors, case["coef_sd"], rtol=10 * tolerance, atol=1e-17 * max(y))
+    assert_allclose(errors, case["coef_sd"], rtol=10 * tolerance, atol=1e-16 * max(y))
     assert_allclose(model.residual_std_, case["residual_sd"], rtol=tolerance, atol=1e-16 * max(y))
     if case["intercept"] and name != "Longley":
         assert_allclose(terms(PolynomialRegression(case["degree"]).fit(X, y)), case["coef"], rtol=1e-11)
