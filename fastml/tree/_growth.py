@@ -50,6 +50,16 @@ class Columns:
             self.X = X.tocsr()
             patterns = sparse_pattern(X), sparse_pattern(self.X)
             self.ranks.fill_sparse(_raw(X.data), X.dtype.itemsize, *patterns, n_threads)
+        self.fit_float32 = X.dtype == np.float32 or self.ranks.fit_float32()
+
+    def with_close_sides(self, tree: Tree) -> Tree:
+        """Notes the values that float32 would merge with a threshold, for a later export to that precision."""
+        if self.fit_float32:
+            return tree
+        sides = self.ranks.close_sides(tree.records.feature, tree.records.threshold)
+        return Tree(
+            tree.records._replace(close_sides=sides), tree.n_features, tree.class_counts, tree.criterion
+        )
 
 
 @dataclass(frozen=True)
@@ -150,4 +160,4 @@ class Grower:
             tree = tree.pruned(rules.ccp_alpha)
         if leaves is not None and (rules.ccp_alpha or (weights is not None and not weights.all())):
             leaves[:] = Walker([tree]).leaves(self.columns.X, self.n_threads)[:, 0]
-        return tree
+        return self.columns.with_close_sides(tree)

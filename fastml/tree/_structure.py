@@ -36,9 +36,10 @@ class Records(NamedTuple):
     n_entries: Array | None = None  # by leaf
     column: Array | None = None  # by entry: the class, numbered through the outputs
     replaced: Array | None = None  # (n_leaves, width): what the leaves predict instead of `value`
+    close_sides: Array | None = None  # by split, unless float32 held the data: see Ranks.close_sides
 
 
-_DTYPES = dict(zip(Records._fields, ["i", "d", "B", "Q", "i", "d", "d", "d", "i", "i", "d"], strict=True))
+_DTYPES = dict(zip(Records._fields, "idBQidddiidB", strict=True))
 
 
 def _narrowest(array: Array) -> Array:
@@ -124,6 +125,7 @@ class Tree:
             and r.left_sets.ndim == 2
             and len(r.left_sets) == np.isnan(r.threshold).sum()
             and r.count.shape == r.weight.shape == r.impurity.shape in ((self.n_leaves,), (self.node_count,))
+            and (r.close_sides is None or r.close_sides.shape == r.threshold.shape)
             and (r.replaced is None or r.replaced.shape == (self.n_leaves, self.width))
         )
         if r.n_entries is None or r.column is None:

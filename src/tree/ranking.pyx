@@ -24,6 +24,7 @@ cdef enum:
     MIN_SCRATCH = 256  # so that byte-valued columns are counted however few the rows
     NUMPY_SORT_VALUES = 8192  # from here on it pays to take the GIL for NumPy's sort
     THREADED_VALUES = 4096
+    SEARCHES = 16  # binary searches that advance together, so that their cache misses overlap
 
 ctypedef fused value_t:
     float
@@ -206,6 +207,30 @@ cdef SparseIndex sparse_index(const int64_t[::1] starts, const int32_t[::1] indi
     return SparseIndex(&starts[0], &indices[0])
 
 
+cdef void find_close_sides(const Column** columns, const double* thresholds, Py_ssize_t n,
+                           uint8_t* sides) noexcept nogil:
+    """Ranks.close_sides for up to SEARCHES splits."""
+    cdef const double* at[SEARCHES]
+    cdef Py_ssize_t sizes[SEARCHES]
+    cdef Py_ssize_t k, half, longest = 0
+    cdef const double* level
+    for k in range(n):
+        at[k], sizes[k] = columns[k].levels, columns[k].n_levels
+        longest = max(longest, sizes[k])
+    while longest > 1:
+        longest -= longest >> 1
+        for k in range(n):
+            half = sizes[k] >> 1
+            at[k] += half * (at[k][half] <= thresholds[k])
+            sizes[k] -= half
+    for k in range(n):
+        sides[k] = 0
+        for half in range(min(2, columns[k].levels + columns[k].n_levels - at[k])):
+            level = at[k] + half
+            if <float>level[0] == <float>thresholds[k]:
+                sides[k] |= 1 if level[0] <= thresholds[k] else 2
+
+
 cdef class Ranks:
     """Owns a RankedData, which the grower finds at `address`."""
 
@@ -227,6 +252,33 @@ cdef class Ranks:
     @property
     def address(self):
         return <size_t>&self.data
+
+    def fit_float32(self):
+        """Whether float32 holds every value exactly."""
+        cdef Py_ssize_t j, i
+        for j in range(self.data.n_features):
+            for i in range(self.data.columns[j].n_levels):
+                if <float>self.data.columns[j].levels[i] != self.data.columns[j].levels[i]:
+                    return False
+        return True
+
+    def close_sides(self, const int32_t[::1] feature, const double[::1] threshold):
+        """By split of a tree that was grown on these columns: on which sides of its threshold the column has
+        a value that rounds to the same float32. 1 is left, 2 is right, and 3 is both."""
+        result = np.empty(threshold.shape[0], np.uint8)
+        cdef uint8_t[::1] sides = result
+        cdef const Column* columns[SEARCHES]
+        cdef Py_ssize_t n, node = 0, first = 0
+        with nogil:
+            while first < threshold.shape[0]:
+                n = 0
+                while n < SEARCHES and first + n < threshold.shape[0]:
+                    columns[n] = self.data.columns + max(feature[node], 0)
+                    n += feature[node] >= 0
+                    node += 1
+                find_close_sides(columns, &threshold[first], n, &sides[first])
+                first += n
+        return result
 
     def fill_dense(self, const uint8_t[::1] raw, int itemsize, int n_threads):
         """Ranks the bytes of a C-ordered float32 or float64 matrix."""
