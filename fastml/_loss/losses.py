@@ -17,7 +17,10 @@ from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array
 
 Formula = IntEnum(
-    "Formula", "SQUARED ABSOLUTE PINBALL HUBER POISSON GAMMA LOGISTIC EXPONENTIAL MULTINOMIAL", start=0
+    "Formula",
+    "SQUARED ABSOLUTE PINBALL HUBER POISSON GAMMA LOGISTIC EXPONENTIAL MULTINOMIAL "
+    "HINGE SQUARED_HINGE MODIFIED_HUBER INSENSITIVE SQUARED_INSENSITIVE",
+    start=0,
 )
 _EPS = np.finfo(np.float64).eps
 SAFE_STEP = 3.0  # in log-odds or log-means: a move this short is never cut

@@ -126,7 +126,7 @@ cdef inline int direct_direction(Newton* state) except -1 nogil:
         memset(state.hessian.values, 0, state.hessian.stride * state.hessian.stride * sizeof(double))
     if n_changed or not n_free:
         add_rows(&state.hessian, rows, state.curvature if n_changed >= n_free else state.changes)
-        factorise(&state.hessian, &state.factor)
+        factorise(&state.hessian, NULL, &state.factor)
     memcpy(state.direction, state.descent, (rows.d + 1) * sizeof(double))
     solve_factored(&state.factor, state.direction)
     return 0

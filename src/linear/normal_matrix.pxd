@@ -107,8 +107,11 @@ cdef inline int add_rows(Symmetric* matrix, const Rows* rows, const double* weig
     return 0
 
 
-cdef inline int factorise(const Symmetric* matrix, Symmetric* factor) except -1 nogil:
-    """factor = U with U'U = I + matrix, which it may overwrite. Pivots spoilt by rounding are raised."""
+cdef inline int factorise(const Symmetric* matrix, const double* ridge, Symmetric* factor) except -1 nogil:
+    """factor = U with U'U = diag(ridge) + matrix, which it may overwrite. A NULL ridge is all ones.
+
+    Pivots spoilt by rounding are raised.
+    """
     cdef Py_ssize_t i, j, k, stop, first = 0, size = matrix.size, stride = matrix.stride
     cdef double* line
     cdef double scale
@@ -120,7 +123,8 @@ cdef inline int factorise(const Symmetric* matrix, Symmetric* factor) except -1 
             line = factor.values + j * stride
             for i in range(first, j):
                 dense_add(factor.values + i * stride + j, -factor.values[i * stride + j], line + j, size - j)
-            line[j] = sqrt(1 + max(line[j], 1e-14 * matrix.values[j * stride + j], 0))
+            line[j] = max(line[j], 1e-14 * matrix.values[j * stride + j], 0)
+            line[j] = sqrt(line[j] + (1 if ridge == NULL else ridge[j]))
             scale = 1 / line[j]
             for k in range(j + 1, size):
                 line[k] *= scale

@@ -14,6 +14,10 @@ from simd.vector cimport vd, vd_abs, vd_le, vd_lt, vd_max, vd_min, vd_select, vd
 cdef enum:  # the same numbers as fastml._loss.Formula. Those from POISSON on need a power.
     SQUARED, ABSOLUTE, PINBALL, HUBER, POISSON, GAMMA, LOGISTIC, EXPONENTIAL, MULTINOMIAL
 
+cdef enum:  # those of stochastic descent alone, whose class labels are -1 and 1
+    HINGE = MULTINOMIAL + 1
+    SQUARED_HINGE, MODIFIED_HUBER, INSENSITIVE, SQUARED_INSENSITIVE
+
 
 cdef struct Terms:
     vd value  # for LOGISTIC, add log1p(power)
@@ -71,3 +75,19 @@ cdef inline Terms terms(int formula, double parameter, vd y, vd r, vd power) noe
     if formula == GAMMA:
         return Terms(r + y * power, vd_splat(1) - y * power, y * power)
     return Terms(power, (vd_splat(1) - y - y) * power, power)  # EXPONENTIAL, for y in {0, 1}
+
+
+cdef inline Terms margin_terms(int formula, double parameter, vd y, vd r) noexcept nogil:
+    """The losses from HINGE on. `parameter` is the margin that costs nothing, or the error that does not."""
+    cdef vd zero = vd_splat(0), one = vd_splat(1), two = vd_splat(2), excess, slope
+    if formula >= INSENSITIVE:
+        excess, slope = vd_abs(r - y) - vd_splat(parameter), vd_select(vd_lt(y, r), one, -one)
+    else:
+        excess, slope = vd_splat(parameter) - y * r, -y
+    if formula == HINGE:  # a row exactly on the margin pushes, or a perceptron could never leave 0
+        return Terms(vd_max(zero, excess), vd_select(vd_le(zero, excess), slope, zero), one)
+    excess = vd_max(zero, excess)
+    if formula == INSENSITIVE:
+        return Terms(excess, vd_select(vd_lt(zero, excess), slope, zero), one)
+    cdef vd curved = vd_min(two, excess) if formula == MODIFIED_HUBER else excess
+    return Terms(curved * (two * excess - curved), two * curved * slope, two)

@@ -105,7 +105,7 @@ cdef inline int open_face(WorkingSet* ws, Face* face, const vec* gram) except -1
                 get(gram + face.members[j] * ws.stride, face.members[k])
                 + top * (group_of(ws, face, j) == group_of(ws, face, k))
             )
-    return factorise(&face.factor, &face.factor)
+    return factorise(&face.factor, NULL, &face.factor)
 
 
 cdef inline void fix_member(Face* face, Py_ssize_t k) noexcept nogil:
