@@ -1,0 +1,141 @@
+"""Rows, as the solver sees them. Each result is a sum over the rows, so those of several shards add up."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import issparse
+
+from fastml._loss import ClassLoss, Loss, Totals
+from fastml._native import glm
+from fastml._runtime.counters import count
+from fastml._runtime.inputs import copy_rows
+from fastml._runtime.memory import require_memory
+from fastml._runtime.threads import thread_count
+from fastml._runtime.types import Array, Matrix
+
+
+class Shard:
+    """A checked matrix, its targets as floats, and positive weights or None.
+
+    Curvatures are those at the coefficients of the last call of `gradient`.
+    """
+
+    def __init__(self, X: Matrix, y: Array, weights: Array | None, loss: Loss, intercept: bool) -> None:
+        self.X, self.y, self.weights, self.loss, self.intercept = X, y, weights, loss, intercept
+        self.n_rows, self.n_features = X.shape
+        self.n_outputs, self.sparse = loss.n_outputs, issparse(X)
+        self.n_values: int = X.size
+        self.weight = float(self.n_rows if weights is None else weights.sum())
+        require_memory(8 * self.n_outputs * (4 * self.n_rows + 40 * self.n_features), "The solver's arrays")
+        self._derivatives = np.empty((2, self.n_outputs, self.n_rows))
+        self._importance: Array | None = None
+        self._passes = glm.Passes(X, intercept, self.n_outputs, thread_count())
+        self._passes.set_loss(loss.formula, y, weights, self._derivatives)
+
+    @cached_property
+    def _plain_passes(self) -> glm.Passes:
+        return self._passes if self.n_outputs == 1 else glm.Passes(self.X, self.intercept, 1, thread_count())
+
+    def every(self, step: int) -> "Shard":
+        """One row in `step`."""
+        X = self.X[::step] if self.sparse else copy_rows(self.X[::step])
+        weights = None if self.weights is None else self.weights[::step].copy()
+        return Shard(X, self.y[::step].copy(), weights, self.loss, self.intercept)
+
+    def typical_row(self) -> Array:
+        """The heaviest row, with 0 for a column that is not stored in every row."""
+        i = 0 if self.weights is None else int(self.weights.argmax())
+        if not self.sparse:
+            return self.X[i].astype(np.float64)
+        full = np.bincount(self.X.indices, minlength=self.n_features) == self.n_rows
+        return np.where(full, self.X[i : i + 1].toarray()[0], np.float64(0))
+
+    def moved(self, origin: Array) -> "Shard":
+        """The rows less `origin`, which is 0 wherever `typical_row` is."""
+        if self.sparse:
+            X = type(self.X)((self.X.data - origin[self.X.indices], self.X.indices, self.X.indptr), self.X.shape)
+        else:
+            X = copy_rows(self.X, np.float64)
+            X -= origin
+        return Shard(X, self.y, self.weights, self.loss, self.intercept)
+
+    @cached_property
+    def _distinct_targets(self) -> tuple[Array, Array | None]:
+        if not isinstance(self.loss, ClassLoss):
+            return self.y, self.weights
+        totals = np.bincount(self.y.astype(np.intp), self.weights, max(self.n_outputs, 2))
+        return np.arange(float(len(totals))), totals.astype(np.float64)
+
+    def target_sums(self) -> Array:
+        """The weight of each class, or the weighted sum of y."""
+        y, weights = self._distinct_targets
+        if weights is not None and isinstance(self.loss, ClassLoss):
+            return weights
+        return (y if weights is None else y * weights).sum()
+
+    def constant_model(self, intercepts: Array) -> Totals:
+        y, weights = self._distinct_targets
+        return self.loss.evaluate(y, intercepts[:, np.newaxis].repeat(len(y), axis=1), weights)
+
+    def moments(self) -> Array:
+        """[order, feature]: the weighted sums of x and of x^2."""
+        count("glm_values", self.n_values)
+        weights = np.ones(self.n_rows) if self.weights is None else self.weights
+        return self._plain_passes.moments(weights)[:, 0, :-1]
+
+    def gradient(self, theta: Array) -> tuple[float, Array]:
+        """The loss and its gradient."""
+        count("glm_values", self.n_values)
+        return self._passes.gradient(theta)
+
+    def curved_moments(self) -> Array:
+        """[order, output, feature + 1]: `moments`, weighted by curvature. The last sum of x is that of 1."""
+        count("glm_values", self.n_values)
+        return self._passes.moments(self._derivatives[1])
+
+    def _sampled(self, curvatures: Array, share: float, centre: Array, spread: Array) -> Array:
+        """Curvatures of which about `share` are not 0.
+
+        A row's chance grows with its standardised length, so that a rare feature keeps its few rows.
+        """
+        if share >= 1:
+            return curvatures
+        if self._importance is None:
+            precision = spread**-2
+            self._importance = np.full(self.n_rows, 1 + (centre**2 * precision).sum())
+            self._plain_passes.add_quadratic(-2 * centre * precision, precision, self._importance)
+            count("glm_values", self.n_values)
+        curvatures = curvatures.copy()
+        glm.sample_rows(curvatures, self._importance, share * self.n_rows)
+        return curvatures
+
+    def _grams(self, chosen: Array, weights: Array, factors: Array | None = None) -> Array:
+        outputs, columns = chosen.nonzero()
+        bounds = outputs.searchsorted(np.arange(self.n_outputs + 1))
+        numbers = None
+        if self.sparse:
+            numbers = np.full(chosen.shape, -1, np.intc)
+            numbers[chosen] = np.arange(len(columns))
+        count("glm_hessians", 1)
+        return self._passes.grams(weights, bounds, columns.copy(), numbers, factors, thread_count())
+
+    def blocks(self, share: float, centre: Array, spread: Array) -> Array:
+        """Each output's own block of the Hessian, from a share of the rows: a padded upper triangle."""
+        everything = np.ones((self.n_outputs, self.n_features + 1), bool)
+        return self._grams(everything, self._sampled(self._derivatives[1], share, centre, spread))
+
+    def hessian(self, chosen: Array, share: float, centre: Array, spread: Array) -> Array:
+        """Likewise one matrix over the chosen coefficients, which include the intercepts."""
+        slopes, curvatures = self._derivatives
+        if self.n_outputs == 1:
+            return self._grams(chosen, self._sampled(curvatures, share, centre, spread))
+        traces = curvatures.sum(axis=0, keepdims=True)
+        boosts = self._sampled(traces, share, centre, spread) / np.where(traces > 0, traces, np.inf)
+        probabilities = slopes.copy() if self.weights is None else slopes / self.weights
+        probabilities[self.y.astype(np.intp), np.arange(self.n_rows)] += 1
+        hessian = self._grams(chosen, -boosts if self.weights is None else -boosts * self.weights, probabilities)
+        first = 0
+        for block, size in zip(self._grams(chosen, curvatures * boosts), chosen.sum(axis=1).tolist(), strict=True):
+            hessian[0, first : first + size, first : first + size] = block[:size, :size]
+            first += size
+        return hessian
