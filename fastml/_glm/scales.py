@@ -44,8 +44,6 @@ class Columns(NamedTuple):
     @classmethod
     def of(cls, shard: Shard) -> "Columns":
         mean, square = shard.moments() / shard.weight
-        if not np.isfinite(square.max() * shard.weight):
-            raise ValueError("X has values whose squares overflow. Scale the features.")
         centre = mean * shard.intercept
         return cls(centre, np.maximum(square - centre**2, 0))
 

@@ -8,7 +8,7 @@ from scipy.sparse import issparse
 from fastml._loss import ClassLoss, Loss, Totals
 from fastml._native import glm
 from fastml._runtime.counters import count
-from fastml._runtime.inputs import copy_rows
+from fastml._runtime.inputs import check_matrix, copy_rows
 from fastml._runtime.memory import require_memory
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Matrix
@@ -78,10 +78,14 @@ class Shard:
         return self.loss.evaluate(y, intercepts[:, np.newaxis].repeat(len(y), axis=1), weights)
 
     def moments(self) -> Array:
-        """[order, feature]: the weighted sums of x and of x^2."""
+        """[order, feature]: the weighted sums of x and of x^2. It refuses an X that is not finite."""
         count("glm_values", self.n_values)
         weights = np.ones(self.n_rows) if self.weights is None else self.weights
-        return self._plain_passes.moments(weights)[:, 0, :-1]
+        sums = self._plain_passes.moments(weights)[:, 0, :-1]
+        if not np.isfinite(sums).all():
+            check_matrix(self.X, sparse="csr")
+            raise ValueError("X has values whose squares overflow. Scale the features.")
+        return sums
 
     def gradient(self, theta: Array) -> tuple[float, Array]:
         """The loss and its gradient."""

@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from fastml._glm import Penalty, Shard, Solver
 from fastml._loss import GammaLoss, Loss, PoissonLoss
 from fastml._runtime.estimator import fitting
-from fastml._runtime.inputs import fit_input
+from fastml._runtime.inputs import check_matrix, copy_rows, fit_input
 from fastml._runtime.parameters import BOOLEAN, VERBOSE, Rule, integer, one_of, real
 from fastml._runtime.progress import Reporting
 from fastml._runtime.targets import check_target, check_weights
@@ -55,6 +55,11 @@ class GeneralisedLinearModel(Reporting, LinearModel):
     def _attributes(self, theta: Array, n_iter: int) -> dict[str, Any]:
         """The fitted attributes for these coefficients."""
 
+    def _rows(self, X: Data) -> Matrix:
+        """A checked matrix, but that NaN and infinity are left for the first pass to notice."""
+        X = fit_input(self, X, sparse="csr", narrow=True, in_place=True)
+        return X if issparse(X) or X.flags.c_contiguous else copy_rows(X)
+
     def _start(self, shard: Shard) -> Array | None:
         if not (self.warm_start and hasattr(self, "coef_")):
             return None
@@ -68,7 +73,7 @@ class GeneralisedLinearModel(Reporting, LinearModel):
             unit = float(weights.max())
             weights, penalty = weights / unit, Penalty(penalty.l1 / unit, penalty.l2 / unit)
             if not (kept := weights > 0).all():
-                X, y, weights = X[kept], y[kept], weights[kept]
+                X, y, weights = check_matrix(X, sparse="csr")[kept], y[kept], weights[kept]
         if not math.isfinite(penalty.l1 + penalty.l2):
             raise ValueError("The penalty overflows against the weights. Weaken it, or scale sample_weight.")
         shard = Shard(X, y, weights, loss, bool(self.fit_intercept))
@@ -135,7 +140,7 @@ class LogLinkRegressor(RegressorMixin, GeneralisedLinearModel):
     @fitting
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Fit to the rows X and their targets y. A weight counts as that many repeats of its row."""
-        X = fit_input(self, X, sparse="csr", narrow=True)
+        X = self._rows(X)
         y, weights = self._targets(y, sample_weight, X.shape[0])
         if not (y if weights is None else y[weights > 0]).any():
             raise ValueError("Every y is 0, which no finite coefficients predict.")

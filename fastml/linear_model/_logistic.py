@@ -10,7 +10,6 @@ from fastml._glm import Penalty
 from fastml._loss import log_loss
 from fastml._native import losses
 from fastml._runtime.estimator import fitting
-from fastml._runtime.inputs import fit_input
 from fastml._runtime.parameters import BOOLEAN, N_JOBS, NONE, RANDOM_STATE, Rule, one_of, real
 from fastml._runtime.threads import thread_count, thread_limit
 from fastml._runtime.types import Array, Data
@@ -126,7 +125,7 @@ class LogisticRegression(SparseCoefficients, LinearClassifier, GeneralisedLinear
         """Fit to the rows X and their labels y. A weight counts as that many repeats of its row."""
         penalty = self._penalty()
         with thread_limit(thread_count(self.n_jobs)):
-            X = fit_input(self, X, sparse="csr", narrow=True)
+            X = self._rows(X)
             self.classes_, labels, class_weights, given = check_labelled(self, y, sample_weight, X.shape[0])
             weights = None if sample_weight is None and self.class_weight is None else given * class_weights[labels]
             self._minimise(X, labels.astype(np.float64), weights, log_loss(len(self.classes_)), penalty)

@@ -19,6 +19,15 @@ class Labelled(NamedTuple):
     sample_weights: Array
 
 
+def given_class_weights(class_weight: dict[Any, float] | None, classes: Array) -> Array:
+    if class_weight is None:
+        return np.ones(len(classes))
+    weights: Array = compute_class_weight(class_weight, classes=classes, y=classes)
+    if not (np.isfinite(weights).all() and weights.min() >= 0):
+        raise ValueError(f"class_weight must be finite and not negative; got {class_weight}.")
+    return weights
+
+
 def check_labelled(estimator: Any, y: Data, sample_weight: Data, n_rows: int) -> Labelled:
     classes, labels = encode_labels(check_target(estimator, y, n_rows))
     weights = check_weights(sample_weight, n_rows)
@@ -26,14 +35,10 @@ def check_labelled(estimator: Any, y: Data, sample_weight: Data, n_rows: int) ->
     if len(classes) < 2:
         raise ValueError("y has only 1 class, and a classifier needs two.")
     totals = np.bincount(labels, weights, len(classes))
-    if estimator.class_weight is None:
-        class_weights = np.ones(len(classes))
-    elif estimator.class_weight == "balanced":
+    if estimator.class_weight == "balanced":
         class_weights = totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
     else:
-        class_weights = compute_class_weight(estimator.class_weight, classes=classes, y=classes)
-        if not (np.isfinite(class_weights).all() and class_weights.min() >= 0):
-            raise ValueError(f"class_weight must be finite and not negative; got {estimator.class_weight}.")
+        class_weights = given_class_weights(estimator.class_weight, classes)
     if np.count_nonzero(totals * class_weights) < 2:
         raise ValueError("All samples with positive weights belong to the same class; two are needed.")
     return Labelled(classes, labels, class_weights, weights)
