@@ -11,13 +11,13 @@ import numpy as np
 
 from fastml._glm.scales import Scales
 from fastml._glm.shard import Shard
-from fastml._native import glm
+from fastml._native.glm_algebra import Cholesky, solve_diagonal
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array
 
 Inverse = Callable[[Array], Array]
 
-STEP_OVERHEAD = 200_000  # of the Python around one pass
+STEP_OVERHEAD = 100_000  # of the Python around one pass
 ROWS_PER_COEFFICIENT = 12  # the smallest sample that gives a useful Hessian
 ROWS_PER_BLOCK_COEFFICIENT = 4  # likewise for one class of several, whose curvature lies in few rows
 SPARE_BYTES = 64 << 20  # a Hessian may take this, or as much as the data
@@ -68,7 +68,8 @@ class Diagonal:
 
     @classmethod
     def of_constant_model(cls, scales: Scales) -> "Diagonal":
-        return cls(scales.centre, scales.curvatures[:, np.newaxis] * scales.variance, scales.curvatures, scales)
+        centres = scales.centre[np.newaxis].repeat(len(scales.curvatures), axis=0)
+        return cls(centres, scales.curvatures[:, np.newaxis] * scales.variance, scales.curvatures, scales)
 
     @classmethod
     def measured(cls, shard: Shard, scales: Scales) -> "Diagonal":
@@ -76,12 +77,13 @@ class Diagonal:
         centres = sums[:, :-1] / (sums[:, -1:] + scales.ridge[-1]) * shard.intercept
         return cls(centres, np.maximum(squares[:, :-1] - centres * sums[:, :-1], 0), sums[:, -1], scales)
 
-    def __call__(self, gradient: Array, free: Array | bool = True) -> Array:
-        """Only the `free` coefficients move."""
-        step = np.empty_like(gradient)
-        step[:, :-1] = w = (gradient[:, :-1] - gradient[:, -1:] * self.centres) * self.inverses * free
-        step[:, -1] = gradient[:, -1] / self.totals - (w * self.centres).sum(axis=1)
-        return step
+    def __call__(self, gradient: Array) -> Array:
+        return solve_diagonal(gradient, self.centres, self.inverses, self.totals)
+
+    def restricted(self, free: Array) -> Inverse:
+        """The inverse under which only the `free` coefficients move."""
+        inverses = self.inverses * free
+        return lambda gradient: solve_diagonal(gradient, self.centres, inverses, self.totals)
 
 
 def measure(detail: Detail, share: float, shard: Shard, scales: Scales) -> Inverse:
@@ -93,4 +95,4 @@ def measure(detail: Detail, share: float, shard: Shard, scales: Scales) -> Inver
         matrices = shard.blocks(share, scales.centre, scales.spread)
     else:
         matrices = shard.hessian(np.ones(ridge.shape, bool), share, scales.centre, scales.spread)
-    return glm.Cholesky(matrices, ridge.reshape(len(matrices), -1), thread_count()).solve
+    return Cholesky(matrices, ridge.reshape(len(matrices), -1), thread_count()).solve

@@ -127,7 +127,9 @@ class OrthantWise(QuasiNewton):
         remembered, diagonal = self.pairs, self.inverse
         assert isinstance(diagonal, Diagonal)
         masked = ((step * free, change * free) for step, change, _ in remembered)
-        self.pairs = [(step, change, product) for step, change in masked if (product := glm.dot(step, change)) > 0]
+        self.pairs = [
+            (step, change, product) for step, change in masked if (product := glm.dot(step, change)) > 0
+        ]
         direction = self._quasi_newton(gradient * free, lambda vector: diagonal(vector, free[:, :-1]))
         self.pairs = remembered
         return direction
@@ -185,7 +187,9 @@ class ProximalNewton(Method):
         self.centres = self.intercept_inverse @ border[:, ~constant]
         self.gram = np.ascontiguousarray(hessian[~constant][:, ~constant])
         self.gram -= np.einsum("ka,kb->ab", border[:, ~constant], self.centres)
-        self.gram.flat[:: len(self.gram) + 1] = np.maximum(self.gram.diagonal(), scales.ridge[columns[~constant]])
+        self.gram.flat[:: len(self.gram) + 1] = np.maximum(
+            self.gram.diagonal(), scales.ridge[columns[~constant]]
+        )
 
     def direction(self, point: Point) -> Array:
         assert self.gram is not None

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastml._glm.shard import Shard
 from fastml._loss import ClassLoss
-from fastml._native.glm import dot
+from fastml._native.glm_algebra import add_penalty, steepest
 from fastml._runtime.types import Array
 
 FAR = 1e3  # standard deviations from 0: products with such a column would lose too many digits
@@ -25,12 +25,8 @@ class Penalty(NamedTuple):
     l2: float
 
     def evaluate(self, shard: Shard, theta: Array) -> Point:
-        objective, gradient = shard.gradient(theta)
-        w = theta.copy()
-        w[:, -1] = 0
-        gradient += self.l2 * w
-        objective += self.l2 * dot(w, w) / 2 + (self.l1 and self.l1 * np.abs(w).sum())
-        return Point(theta, objective, gradient)
+        loss, gradient = shard.gradient(theta)
+        return Point(theta, loss + add_penalty(theta, gradient, self.l1, self.l2), gradient)
 
     def growth(self, old: Array, new: Array) -> float:
         """Of the l1 penalty, without the rounding error of its size."""
@@ -70,19 +66,15 @@ class Scales:
         self.ridge[:-1] = penalty.l2 + DAMPING * self.curvature * (self.spread**2 + self.centre**2)
         self.ridge[-1] = DAMPING * self.curvature
 
-    def centred(self, gradient: Array) -> Array:
-        """The slopes along the coefficients, if the intercept holds the mean prediction still."""
-        return gradient[:, :-1] - gradient[:, -1:] * self.centre
-
     def steepest(self, point: Point) -> Array:
-        """The centred subgradient of least size."""
-        slopes, l1 = self.centred(point.gradient), self.penalty.l1
-        if l1:
-            w = point.theta[:, :-1]
-            slopes += np.where(w == 0, -slopes.clip(-l1, l1), l1 * np.sign(w))
+        """The subgradient of least size, along the standardised columns."""
+        slopes = np.empty((len(point.theta), len(self.centre)))
+        steepest(point.theta, point.gradient, self.centre, self.spread, self.penalty.l1, slopes)
         return slopes
 
     def stationarity(self, point: Point) -> float:
-        """The largest slope along a standardised column, relative to the rows' own slopes."""
-        largest = (np.abs(self.steepest(point)) / self.spread).max()
-        return float(max(largest, np.abs(point.gradient[:, -1]).max())) / self.slope
+        """The largest of those slopes and the intercepts', relative to the rows' own slopes."""
+        return (
+            steepest(point.theta, point.gradient, self.centre, self.spread, self.penalty.l1, None)
+            / self.slope
+        )

@@ -53,7 +53,9 @@ class Shard:
     def moved(self, origin: Array) -> "Shard":
         """The rows less `origin`, which is 0 wherever `typical_row` is."""
         if self.sparse:
-            X = type(self.X)((self.X.data - origin[self.X.indices], self.X.indices, self.X.indptr), self.X.shape)
+            X = type(self.X)(
+                (self.X.data - origin[self.X.indices], self.X.indices, self.X.indptr), self.X.shape
+            )
         else:
             X = copy_rows(self.X, np.float64)
             X -= origin
@@ -137,9 +139,13 @@ class Shard:
         boosts = self._sampled(traces, share, centre, spread) / np.where(traces > 0, traces, np.inf)
         probabilities = slopes.copy() if self.weights is None else slopes / self.weights
         probabilities[self.y.astype(np.intp), np.arange(self.n_rows)] += 1
-        hessian = self._grams(chosen, -boosts if self.weights is None else -boosts * self.weights, probabilities)
+        hessian = self._grams(
+            chosen, -boosts if self.weights is None else -boosts * self.weights, probabilities
+        )
         first = 0
-        for block, size in zip(self._grams(chosen, curvatures * boosts), chosen.sum(axis=1).tolist(), strict=True):
+        for block, size in zip(
+            self._grams(chosen, curvatures * boosts), chosen.sum(axis=1).tolist(), strict=True
+        ):
             hessian[0, first : first + size, first : first + size] = block[:size, :size]
             first += size
         return hessian

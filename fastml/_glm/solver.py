@@ -54,7 +54,9 @@ class Descent:
         if n_rows < COARSE_ROWS * size or Costs(shard).reading < THINNING * STEP_OVERHEAD:
             return None
         try:
-            coarse = Descent(shard.every(THINNING), columns, self.penalty, None, n_rows**-0.5, size / n_rows / 4)
+            coarse = Descent(
+                shard.every(THINNING), columns, self.penalty, None, n_rows**-0.5, size / n_rows / 4
+            )
         except ValueError:  # the sample misses every row with a count, say
             return None
         for _ in range(COARSE_ITERATIONS):

@@ -27,9 +27,13 @@ def joined(coef: Any, intercept: Any, shape: tuple[int, int]) -> Array:
     coef = np.asarray(coef.toarray() if issparse(coef) else coef, np.float64)
     intercept = np.asarray(intercept, np.float64)
     if coef.shape != shape and (shape[0] > 1 or coef.shape != shape[1:]):
-        raise ValueError(f"The coefficients to start from have shape {coef.shape}, but this data needs {shape}.")
+        raise ValueError(
+            f"The coefficients to start from have shape {coef.shape}, but this data needs {shape}."
+        )
     if intercept.shape != shape[:1] and (shape[0] > 1 or intercept.ndim):
-        raise ValueError(f"The intercept to start from has shape {intercept.shape}, but this data needs {shape[:1]}.")
+        raise ValueError(
+            f"The intercept to start from has shape {intercept.shape}, but this data needs {shape[:1]}."
+        )
     theta = np.empty((shape[0], shape[1] + 1))
     theta[:, :-1], theta[:, -1] = coef, intercept
     if not np.isfinite(theta).all():

@@ -127,7 +127,9 @@ class LogisticRegression(SparseCoefficients, LinearClassifier, GeneralisedLinear
         with thread_limit(thread_count(self.n_jobs)):
             X = self._rows(X)
             self.classes_, labels, class_weights, given = check_labelled(self, y, sample_weight, X.shape[0])
-            weights = None if sample_weight is None and self.class_weight is None else given * class_weights[labels]
+            weights = (
+                None if sample_weight is None and self.class_weight is None else given * class_weights[labels]
+            )
             self._minimise(X, labels.astype(np.float64), weights, log_loss(len(self.classes_)), penalty)
         return self
 
@@ -138,4 +140,6 @@ class LogisticRegression(SparseCoefficients, LinearClassifier, GeneralisedLinear
     def predict_log_proba(self, X: Data) -> Array:
         """The logarithms of `predict_proba`, which stay finite where it rounds to 0."""
         scores = self.decision_function(X)
-        return log_expit(np.column_stack([-scores, scores])) if scores.ndim == 1 else log_softmax(scores, axis=1)
+        return (
+            log_expit(np.column_stack([-scores, scores])) if scores.ndim == 1 else log_softmax(scores, axis=1)
+        )

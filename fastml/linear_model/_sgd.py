@@ -133,7 +133,12 @@ class SGDClassifier(StochasticModel, LinearClassifier):
 
     @fitting
     def fit(
-        self, X: Data, y: Data, coef_init: Data = None, intercept_init: Data = None, sample_weight: Data = None
+        self,
+        X: Data,
+        y: Data,
+        coef_init: Data = None,
+        intercept_init: Data = None,
+        sample_weight: Data = None,
     ) -> Self:
         """Fit to the rows X and their labels y, from the given coefficients or from 0."""
         X = fit_input(self, X, sparse="csr", narrow=True)
@@ -170,7 +175,9 @@ class SGDClassifier(StochasticModel, LinearClassifier):
 
     def _has_probabilities(self) -> bool:
         if self.loss not in ("log_loss", "modified_huber"):
-            raise AttributeError(f"loss={self.loss!r} gives no probabilities; 'log_loss' and 'modified_huber' do.")
+            raise AttributeError(
+                f"loss={self.loss!r} gives no probabilities; 'log_loss' and 'modified_huber' do."
+            )
         return True
 
     @available_if(_has_probabilities)
@@ -251,11 +258,18 @@ class SGDRegressor(StochasticModel, LinearRegressor):
 
     def _problem(self, X: Matrix, y: Data, sample_weight: Data) -> Problem:
         targets = check_target(self, y, X.shape[0], numeric=True)
-        return Problem(X, targets, check_weights(sample_weight, len(targets)), np.full(1, np.nan), np.ones((1, 2)))
+        return Problem(
+            X, targets, check_weights(sample_weight, len(targets)), np.full(1, np.nan), np.ones((1, 2))
+        )
 
     @fitting
     def fit(
-        self, X: Data, y: Data, coef_init: Data = None, intercept_init: Data = None, sample_weight: Data = None
+        self,
+        X: Data,
+        y: Data,
+        coef_init: Data = None,
+        intercept_init: Data = None,
+        sample_weight: Data = None,
     ) -> Self:
         """Fit to the rows X and their targets y, from the given coefficients or from 0."""
         X = fit_input(self, X, sparse="csr", narrow=True)

@@ -116,7 +116,9 @@ class StochasticModel(SparseCoefficients, Reporting, LinearModel):
         if schedule == "optimal" and alpha == 0:
             raise ValueError("learning_rate='optimal' divides by alpha, so alpha must be positive.")
         if schedule in ("pa1", "pa2") and self.loss != self._passive_loss:
-            raise ValueError(f"learning_rate={schedule!r} needs loss={self._passive_loss!r}; got {self.loss!r}.")
+            raise ValueError(
+                f"learning_rate={schedule!r} needs loss={self._passive_loss!r}; got {self.loss!r}."
+            )
         if self.penalty == "elasticnet" and self.l1_ratio is None:
             raise ValueError("penalty='elasticnet' needs an l1_ratio.")
         ratio = float(self.l1_ratio or 0) if self.penalty == "elasticnet" else float(self.penalty == "l1")
@@ -131,7 +133,8 @@ class StochasticModel(SparseCoefficients, Reporting, LinearModel):
             "l2": strength * (1 - ratio),
             "eta0": alpha**-0.25 if schedule == "optimal" else self.eta0,
             "power_t": self.power_t,
-            "intercept_rate": self.fit_intercept * (1.0 if isinstance(X, np.ndarray) else SPARSE_INTERCEPT_RATE),
+            "intercept_rate": self.fit_intercept
+            * (1.0 if isinstance(X, np.ndarray) else SPARSE_INTERCEPT_RATE),
             "average_from": float(self.average or math.inf),
             "batch_size": min(int(self.batch_size), n_training),
             "tol": -math.inf if self.tol is None else self.tol,
@@ -174,7 +177,12 @@ class StochasticModel(SparseCoefficients, Reporting, LinearModel):
         shape = len(problem.labels), problem.X.shape[1]
         require_memory(48 * shape[0] * shape[1], "The coefficients")
         if not hasattr(self, "coef_"):
-            self.t_, self._iterate, self.coef_, self.intercept_ = 1.0, None, np.zeros(shape), np.zeros(shape[0])
+            self.t_, self._iterate, self.coef_, self.intercept_ = (
+                1.0,
+                None,
+                np.zeros(shape),
+                np.zeros(shape[0]),
+            )
         self._descend(problem, joined(self.coef_, self.intercept_, shape), whole=False)
 
     def _descend(self, problem: Problem, theta: Array, whole: bool) -> None:
@@ -183,7 +191,9 @@ class StochasticModel(SparseCoefficients, Reporting, LinearModel):
         training, held_out = self._split(problem)
         settings, t = self._settings(X, len(training)), float(self.t_)
         n_threads = thread_count(getattr(self, "n_jobs", None))
-        descent = sgd.Descent(X, targets, weights, training, held_out, settings, len(labels), t, self._seed(), n_threads)
+        descent = sgd.Descent(
+            X, targets, weights, training, held_out, settings, len(labels), t, self._seed(), n_threads
+        )
         last = theta
         if self._iterate is not None:
             last = joined(self._iterate[:, :-1], self._iterate[:, -1], (len(labels), X.shape[1]))
@@ -199,10 +209,15 @@ class StochasticModel(SparseCoefficients, Reporting, LinearModel):
         n_epochs = int(self.max_iter) if whole else 1
         progress = self._progress(n_epochs, "epochs") if whole else UNWATCHED
         for _ in progress.count(n_epochs if progress.watched else 1):
-            states, epochs, objectives, cuts = zip(*descent.run(1 if progress.watched else n_epochs), strict=True)
+            states, epochs, objectives, cuts = zip(
+                *descent.run(1 if progress.watched else n_epochs), strict=True
+            )
             if Outcome.OVERFLOWED in states:
                 raise ValueError("The descent overflowed. Standardise X and y, or lower the learning rate.")
-            if progress.step(attributes, objective=sum(objectives) / len(labels)) or Outcome.RUNNING not in states:
+            if (
+                progress.step(attributes, objective=sum(objectives) / len(labels))
+                or Outcome.RUNNING not in states
+            ):
                 break
         count("sgd_steps", sum(epochs) * len(training))
         self.__dict__.update(attributes())

@@ -11,8 +11,8 @@ from distance.tile cimport round_up
 from fastml._native.pool cimport checkpoint, parallel_for
 from linear.chunk_products cimport PADDING, Chunk, backward, chunk_of, copied, forward
 from linear.design cimport as_rows
-from linear.normal_matrix cimport DEPTH, Symmetric, factorise, padded_size, solve_factored
-from linear.rows cimport Rows, dense_add, dense_dot, row_start
+from linear.normal_matrix cimport DEPTH, Symmetric, padded_size
+from linear.rows cimport Rows, dense_add, row_start
 from linear.selected_gram cimport Entries, Selection, add_selected, thin
 from loss.formulas cimport MULTINOMIAL
 from loss.sweep cimport Job, multinomial_block, single_block
@@ -285,74 +285,3 @@ def sample_rows(double[:, ::1] weights, const double[::1] importance, double n_w
     with nogil:
         for k in range(weights.shape[0]):
             thin(&weights[k, 0], &importance[0], weights.shape[1], n_wanted)
-
-
-cdef struct Factors:
-    Symmetric first
-    const double* ridge
-
-
-cdef inline Symmetric nth(Symmetric matrix, Py_ssize_t k) noexcept nogil:
-    matrix.values += k * matrix.stride * matrix.stride
-    matrix.left += k * matrix.stride * <Py_ssize_t>DEPTH
-    return matrix
-
-
-cdef int factor_task(void* context, Py_ssize_t k, int worker) except -1 nogil:
-    cdef const Factors* job = <Factors*>context
-    cdef Symmetric matrix = nth(job.first, k)
-    return factorise(&matrix, job.ridge + k * matrix.size, &matrix)
-
-
-cdef class Cholesky:
-    """Factorises matrices[k] + diag(ridge[k]) in place. The matrices are padded, as `grams` makes them."""
-
-    cdef Factors job
-    cdef list owner
-    cdef Py_ssize_t n_matrices
-
-    def __init__(self, double[:, :, ::1] matrices, const double[:, ::1] ridge, int n_threads):
-        cdef Py_ssize_t size = ridge.shape[1], stride = matrices.shape[1]
-        self.owner, self.n_matrices = [matrices], matrices.shape[0]
-        cdef double* left = <double*>reserve(self.owner, 8 * self.n_matrices * stride * <Py_ssize_t>DEPTH, False)
-        self.job = Factors(Symmetric(size, stride, &matrices[0, 0, 0], left, NULL, n_threads), &ridge[0, 0])
-        with nogil:
-            parallel_for(factor_task, &self.job, self.n_matrices, n_threads if size > DEPTH else 1)
-
-    def solve(self, vectors):
-        solution = vectors.copy()
-        cdef double* x = <double*>address(solution)
-        cdef Symmetric factor
-        cdef Py_ssize_t k
-        with nogil:
-            for k in range(self.n_matrices):
-                factor = nth(self.job.first, k)
-                solve_factored(&factor, x + k * factor.size)
-        return solution
-
-
-def dot(a, b):
-    """Of two contiguous arrays of one shape. BLAS would wake its own threads, and round by their number."""
-    cdef const double* first = <double*>address(a)
-    cdef Py_ssize_t size = a.size
-    return dense_dot(first, <double*>address(b), size)
-
-
-def two_loops(list pairs, gradient, solve):
-    """L-BFGS's product of its inverse Hessian with `gradient`.
-
-    `pairs` holds (step, change of gradient, their dot product), oldest first, and `solve` is the initial inverse.
-    """
-    cdef Py_ssize_t size = gradient.size
-    cdef double amount
-    cdef list amounts = []
-    vector = gradient.copy()
-    for step, change, product in reversed(pairs):
-        amount = dot(step, vector) / product
-        dense_add(<const double*>address(change), -amount, <double*>address(vector), size)
-        amounts.append(amount)
-    vector = solve(vector)
-    for step, change, product in pairs:
-        amount = amounts.pop() - dot(change, vector) / product
-        dense_add(<const double*>address(step), amount, <double*>address(vector), size)
-    return vector

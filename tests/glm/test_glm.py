@@ -139,7 +139,9 @@ def test_timestamps_and_mixed_units_with_default_settings(kind, model, l2, form)
 @pytest.mark.parametrize(("kind", "model"), [("poisson", PoissonRegressor), ("gamma", GammaRegressor)])
 def test_units_of_the_target_do_not_matter(kind, model, unit):
     X, y, _ = problem(kind, 200, 5)
-    np.testing.assert_allclose(model(alpha=0).fit(X / unit, y * unit).coef_ / unit, newton(kind, X, y, 0), 5e-3)
+    np.testing.assert_allclose(
+        model(alpha=0).fit(X / unit, y * unit).coef_ / unit, newton(kind, X, y, 0), 5e-3
+    )
 
 
 def test_dependent_and_constant_columns_without_a_penalty():
@@ -167,7 +169,10 @@ def test_penalty_names_a_ratio():
 def test_class_weights_are_row_weights():
     X, y, weights = problem("multinomial", 200, 4, 3)
     model = LogisticRegression(class_weight={0: 3, 2: 0.5}, tol=1e-9).fit(X, y, weights)
-    assert violation("multinomial", X, y, weights * np.choose(y.astype(int), [3, 1, 0.5]), theta_of(model), 0, 1) < 1e-8
+    assert (
+        violation("multinomial", X, y, weights * np.choose(y.astype(int), [3, 1, 0.5]), theta_of(model), 0, 1)
+        < 1e-8
+    )
 
 
 def test_a_class_with_no_weight_is_never_predicted():
@@ -198,7 +203,9 @@ def test_probabilities(k):
     np.testing.assert_allclose(np.exp(logarithms), expected, 1e-12, 1e-300)
 
 
-@pytest.mark.parametrize(("kind", "model", "power"), [("poisson", PoissonRegressor, 1), ("gamma", GammaRegressor, 2)])
+@pytest.mark.parametrize(
+    ("kind", "model", "power"), [("poisson", PoissonRegressor, 1), ("gamma", GammaRegressor, 2)]
+)
 def test_score_and_range_of_the_target(kind, model, power):
     X, y, weights = problem(kind, 100, 3)
     fitted = model().fit(X, y)

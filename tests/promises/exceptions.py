@@ -26,6 +26,10 @@ PARAMETERS = {
     "*DictionaryLearning": {"max_iter": 5, "n_components": 4},
     "Lasso": {"alpha": 0.05},
     "ElasticNet": {"alpha": 0.05},
+    # Generalised linear models
+    "LogisticRegression": {"tol": 1e-11},
+    "PoissonRegressor": {"tol": 1e-11},
+    "GammaRegressor": {"tol": 1e-11},
     # Trees and forests
     "IsolationForest": {"n_estimators": 20},
     # Boosting and ferns
