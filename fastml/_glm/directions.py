@@ -7,12 +7,15 @@ import numpy as np
 from fastml._glm.curvature import ROWS_PER_COEFFICIENT, Costs, Detail, Diagonal, Inverse, measure
 from fastml._glm.scales import Point, Scales
 from fastml._glm.shard import Shard
-from fastml._native import glm, lasso
+from fastml._native import lasso
+from fastml._native.glm_algebra import dot, schur_complement, symmetric_product, two_loops
 from fastml._runtime.types import Array
 
-MEMORY = 12  # steps that L-BFGS remembers
-BRISK = 0.03  # while each step promises less than this share of the last, the Hessian is good enough
-EAGERNESS = 3  # a Hessian may cost this many times the steps since the last
+Pair = tuple[Array, Array, float]  # a step, the change of the gradient, and their dot product
+
+MEMORY = 10  # steps that L-BFGS remembers
+EAGERNESS = 1.5  # a Hessian may cost this many times the steps since the last
+SAVING = 0.5  # the share of the remaining steps that it is expected to save
 LEAST_ENTRANTS = 100  # to the working set, which otherwise doubles
 MOST_STEPS_PER_MODEL = 150  # a working set whose Hessian costs more is left to quasi-Newton steps
 MODEL_SWEEPS = 100
@@ -24,11 +27,15 @@ class Method(ABC):
         self.richness = 1.0  # of the Hessian's sample. It grows whenever the Hessian misleads
 
     @abstractmethod
-    def renew(self, point: Point, rate: float, force: bool = False) -> bool:
+    def renew(self, point: Point, n_left: float, force: bool = False) -> bool:
         """Measures the curvature again if that should pay, and says whether it did.
 
-        `rate` is the last step's promise as a share of the one before.
+        `n_left` is the number of steps that remain at the present pace.
         """
+
+    def ready(self, stationary: bool) -> bool:
+        """Whether a direction is worth having before the choice to renew."""
+        return True
 
     @abstractmethod
     def direction(self, point: Point) -> Array:
@@ -57,7 +64,7 @@ class QuasiNewton(Method):
         self.detail = Detail.DIAGONAL
         self.inverse: Inverse = Diagonal.of_constant_model(scales)
         self.gain = 1.0  # on the inverse
-        self.pairs: list[tuple[Array, Array, float]] = []
+        self.pairs: list[Pair] = []
         self.n_passes = self.renewed_at = 0
 
     def inherit(self, coarse: "QuasiNewton") -> None:
@@ -66,7 +73,9 @@ class QuasiNewton(Method):
             self.detail, self.inverse = coarse.detail, coarse.inverse
             self.gain = coarse.shard.weight / self.shard.weight
 
-    def _due(self, detail: Detail, cost: float) -> bool:
+    def _due(self, detail: Detail, cost: float, n_left: float) -> bool:
+        if cost > SAVING * n_left * self.costs.step:
+            return False
         if detail > self.detail:
             return cost <= EAGERNESS * (self.n_passes + 1) * self.costs.step
         age = self.n_passes - self.renewed_at
@@ -74,12 +83,10 @@ class QuasiNewton(Method):
             return False
         return cost <= EAGERNESS * age * self.costs.step
 
-    def renew(self, point: Point, rate: float, force: bool = False) -> bool:
-        if rate < BRISK and not force:
-            return False
+    def renew(self, point: Point, n_left: float, force: bool = False) -> bool:
         for detail in reversed(self.details[self.detail :]):
             cost, share = self.costs.of(detail, self.richness)
-            if self._due(detail, cost) or (force and detail == self.detail):
+            if self._due(detail, cost, n_left) or (force and detail == self.detail):
                 if force or detail > Detail.DIAGONAL:
                     self.pairs.clear()
                 self.inverse, self.gain = abs, 1.0  # frees the old factors first
@@ -93,20 +100,20 @@ class QuasiNewton(Method):
         step = self.inverse(gradient)
         return step - step.sum(axis=0) / len(step) if len(step) > 1 else step
 
-    def _quasi_newton(self, gradient: Array, solve: Inverse) -> Array:
+    def _quasi_newton(self, pairs: list[Pair], gradient: Array, solve: Inverse) -> Array:
         gain = self.gain
-        if self.pairs:
-            _, change, product = self.pairs[-1]
-            gain = product / size if (size := glm.dot(change, solve(change))) > 0 else gain
-        return -glm.two_loops(self.pairs, gradient, lambda vector: gain * solve(vector))
+        if pairs:
+            _, change, product = pairs[-1]
+            gain = product / size if (size := dot(change, solve(change))) > 0 else gain
+        return two_loops(pairs, -gradient, solve, gain)
 
     def direction(self, point: Point) -> Array:
-        return self._quasi_newton(point.gradient, self._solve)
+        return self._quasi_newton(self.pairs, point.gradient, self._solve)
 
     def record(self, old: Point, new: Point, n_passes: int) -> None:
         self.n_passes += n_passes
         step, change = new.theta - old.theta, new.gradient - old.gradient
-        if (product := glm.dot(step, change)) > 0:
+        if (product := dot(step, change)) > 0:
             self.pairs = [*self.pairs[1 - MEMORY :], (step, change, product)]
         if n_passes > 1 and self.detail == Detail.FULL:
             self.richness *= 1.5
@@ -124,15 +131,10 @@ class OrthantWise(QuasiNewton):
         free[:, :-1] = self.signs != 0
         gradient = point.gradient.copy()
         gradient[:, :-1] += self.scales.penalty.l1 * self.signs
-        remembered, diagonal = self.pairs, self.inverse
-        assert isinstance(diagonal, Diagonal)
-        masked = ((step * free, change * free) for step, change, _ in remembered)
-        self.pairs = [
-            (step, change, product) for step, change in masked if (product := glm.dot(step, change)) > 0
-        ]
-        direction = self._quasi_newton(gradient * free, lambda vector: diagonal(vector, free[:, :-1]))
-        self.pairs = remembered
-        return direction
+        masked = ((step * free, change * free) for step, change, _ in self.pairs)
+        pairs = [(step, change, product) for step, change in masked if (product := dot(step, change)) > 0]
+        assert isinstance(self.inverse, Diagonal)
+        return self._quasi_newton(pairs, gradient * free, self.inverse.restricted(free[:, :-1]))
 
     def along(self, point: Point, step: Array) -> Array:
         theta = point.theta + step
@@ -158,10 +160,13 @@ class ProximalNewton(Method):
         self.gram: Array | None = None
         self.accuracy = 1e-4
 
-    def renew(self, point: Point, rate: float, force: bool = False) -> bool:
+    def ready(self, stationary: bool) -> bool:
+        return stationary and self.gram is not None
+
+    def renew(self, point: Point, n_left: float, force: bool = False) -> bool:
         scales, support = self.scales, point.theta[:, :-1] != 0
-        pulls = np.where(support, 0, np.abs(scales.steepest(point)) / scales.spread)
-        if self.gram is not None and rate < BRISK and not force and not pulls[~self.chosen].any():
+        pulls = np.where(support, 0, np.abs(scales.steepest(point)))
+        if self.gram is not None and n_left < 2 and not force and not pulls[~self.chosen].any():
             return False
         entrants = np.flatnonzero(pulls)
         if len(entrants) > (room := max(int(support.sum()), LEAST_ENTRANTS)):
@@ -172,24 +177,29 @@ class ProximalNewton(Method):
         if cost > MOST_STEPS_PER_MODEL * self.costs.step:
             raise TooLarge
         self.chosen = support
-        self._build(size, share)
+        self._build(share)
         return True
 
-    def _build(self, size: int, share: float) -> None:
+    def _build(self, share: float) -> None:
         scales, chosen = self.scales, np.column_stack([self.chosen, np.ones(len(self.chosen), bool)])
-        upper = np.triu(self.shard.hessian(chosen, share, scales.centre, scales.spread)[0, :size, :size])
+        upper = self.shard.hessian(chosen, share, scales.centre, scales.spread)[0]
         columns = chosen.nonzero()[1]
-        hessian = upper + upper.T
-        hessian.flat[:: size + 1] = upper.diagonal() + scales.ridge[columns]
         constant = columns == self.shard.n_features
-        border = hessian[constant]
-        self.intercept_inverse = np.linalg.inv(border[:, constant] + scales.curvature * (len(border) > 1))
-        self.centres = self.intercept_inverse @ border[:, ~constant]
-        self.gram = np.ascontiguousarray(hessian[~constant][:, ~constant])
-        self.gram -= np.einsum("ka,kb->ab", border[:, ~constant], self.centres)
-        self.gram.flat[:: len(self.gram) + 1] = np.maximum(
-            self.gram.diagonal(), scales.ridge[columns[~constant]]
+        ends, kept, every = (
+            constant.nonzero()[0][:, np.newaxis],
+            (~constant).nonzero()[0],
+            np.arange(len(columns)),
         )
+        border = upper[np.minimum(ends, every), np.maximum(ends, every)]
+        corner = border[:, constant] + scales.ridge[-1] * np.eye(len(border))
+        if (
+            len(border) > 1
+        ):  # moving all intercepts together changes nothing, so it may as well cost something
+            corner += scales.curvature
+        border = border.take(kept, axis=1)
+        self.intercept_inverse = np.linalg.inv(corner)
+        self.centres = self.intercept_inverse @ border
+        self.gram = schur_complement(upper, kept, border, self.centres, scales.ridge[columns[kept]])
 
     def direction(self, point: Point) -> Array:
         assert self.gram is not None
@@ -198,8 +208,8 @@ class ProximalNewton(Method):
         if len(self.gram):
             w = point.theta[:, :-1][self.chosen]
             slopes = point.gradient[:, :-1][self.chosen] - pushes @ self.centres
-            pulls = np.einsum("ab,b->a", self.gram, w) - slopes
-            total = abs(glm.dot(w, pulls - slopes)) + self.shard.weight  # stands in for the lasso's y'y
+            pulls = symmetric_product(self.gram, w) - slopes
+            total = abs(dot(w, pulls - slopes)) + self.shard.weight  # stands in for the lasso's y'y
             best, penalties = np.zeros((1, len(w))), np.array([[self.scales.penalty.l1, 0]])
             path = lasso.Path(penalties, w, best, np.empty((1, 3)), False, self.accuracy, MODEL_SWEEPS)
             lasso.gram_path(self.gram, pulls, total, path)

@@ -15,7 +15,7 @@ from fastml._glm.curvature import STEP_OVERHEAD, Costs
 from fastml._glm.directions import Method, OrthantWise, ProximalNewton, QuasiNewton, TooLarge
 from fastml._glm.scales import Columns, Penalty, Point, Scales
 from fastml._glm.shard import Shard
-from fastml._native.glm import dot
+from fastml._native.glm_algebra import dot
 from fastml._runtime.types import Array
 
 STEPS_PER_ITERATION = 25  # an iteration ends after so many, or when the curvature is measured again
@@ -25,7 +25,9 @@ ROUNDING = 1e-13  # of the objective
 IDLE_STEPS = 8  # below rounding error and with no gain in stationarity, after which nothing more can be had
 THINNING = 11  # a large problem starts from the solution on one row in so many. Few cycles are that long
 COARSE_ROWS = 25  # per coefficient, at least
-COARSE_ITERATIONS = 20
+COARSE_ITERATIONS = 12
+PACE_STEPS = 4  # over which the pace is judged
+FIRST_GUESS = 4  # steps to go, before there is a pace
 
 
 class Descent:
@@ -38,12 +40,12 @@ class Descent:
         self.scales = Scales(shard, columns, penalty)
         self.method: Method = (ProximalNewton if penalty.l1 else QuasiNewton)(shard, self.scales)
         self.converged = self.stuck = False
-        self.promise, self.rate, self.least_slope, self.n_idle = math.inf, 1.0, math.inf, 0
+        self.promises: list[float] = []
+        self.least_slope, self.n_idle = math.inf, 0
         if start is None and (coarse := self._coarse(columns)):
             start = coarse.point.theta
             if type(coarse.method) is type(self.method) is QuasiNewton:
                 self.method.inherit(coarse.method)
-                self.rate = 0
         self.point = self._first_point(start)
         self._plan()
 
@@ -72,7 +74,7 @@ class Descent:
             bar = scales.constant_loss if shard.intercept else shard.constant_model(constant[:, -1]).loss
             if (point := self.penalty.evaluate(shard, start)).objective <= bar:
                 return point
-            self.method, self.rate = type(self.method)(shard, scales), 1.0
+            self.method = type(self.method)(shard, scales)
         return self.penalty.evaluate(shard, constant)
 
     @property
@@ -90,29 +92,40 @@ class Descent:
             return 16 * self._promise(self.method.along(self.point, self.direction / 16))
         return self._promise(self.point.theta + self.direction)
 
-    def _renew(self, force: bool = False) -> bool:
+    def _renew(self, n_left: float, force: bool = False) -> bool:
         try:
-            return self.method.renew(self.point, self.rate, force)
+            return self.method.renew(self.point, n_left, force)
         except TooLarge:
             self.method = OrthantWise(self.shard, self.scales)
-            return self.method.renew(self.point, self.rate, force=True)
+            return self.method.renew(self.point, n_left, force=True)
+
+    def _steps_left(self, slope: float, goal: float) -> float:
+        """At the recent pace. Promises fall as the square of slopes."""
+        recent = self.promises[-1 - PACE_STEPS :]
+        if len(recent) < 2:
+            return FIRST_GUESS
+        if not (0 < recent[-1] < recent[0] and goal > 0):
+            return math.inf
+        distance = max(math.log(recent[-1] / goal), 2 * math.log(slope / self.tol or 1))
+        return distance * (len(recent) - 1) / math.log(recent[0] / recent[-1])
 
     def _plan(self) -> bool:
         """Finds that it has converged, or else the next direction. Returns whether the curvature is new."""
-        scales, first = self.scales, self.promise == math.inf
-        slope, loss = scales.stationarity(self.point), scales.loss
-        if scales.vanishing:
+        slope, loss = self.scales.stationarity(self.point), self.scales.loss
+        if self.scales.vanishing:
             loss = min(max(self.point.objective, self.tol * loss), loss)
-        idle = self.promise < self._noise() and slope > 0.9 * self.least_slope
+        idle = self.promises and self.promises[-1] < self._noise() and slope > 0.9 * self.least_slope
         self.n_idle, self.least_slope = self.n_idle + 1 if idle else 0, min(slope, self.least_slope)
-        renewed = first and self._renew()
-        if self.n_idle >= IDLE_STEPS or (slope <= self.tol and abs(self._aim()) <= self.gap * loss):
+        stationary, goal = slope <= self.tol, self.gap * loss
+        if aimed := self.method.ready(stationary):
+            self.promises.append(abs(self._aim()))
+        if self.n_idle >= IDLE_STEPS or (stationary and aimed and self.promises[-1] <= goal):
             self.converged = True
             return False
-        renewed = renewed or (not first and self._renew())
-        promise = abs(self._aim())
-        self.rate = 1.0 if first or not self.promise else promise / self.promise
-        self.promise = promise
+        renewed = self._renew(self._steps_left(slope, goal))
+        if renewed or not aimed:
+            self.promises[len(self.promises) - aimed :] = [abs(self._aim())]
+            self.converged = stationary and self.promises[-1] <= goal
         return renewed
 
     def _noise(self) -> float:
@@ -142,7 +155,7 @@ class Descent:
     def iterate(self) -> None:
         for _ in range(STEPS_PER_ITERATION):
             if not self._search_line():
-                self._renew(force=True)
+                self._renew(math.inf, force=True)
                 promise = abs(self._aim())
                 if not self._search_line():
                     self.converged = promise <= self._noise()

@@ -81,6 +81,8 @@ def problem(model, n_rows=120, n_columns=5, seed=0):
     noise = rng.normal(0, 2.5, (len(labels), n_columns))
     X = np.clip(np.round(rng.uniform(1, 11, (3, n_columns))[labels] + noise), 0, 15) + 0.0
     y = (X[:, 0] - X[:, 1]) / 4 + labels + rng.random(len(X)) if is_regressor(model) else labels
+    if get_tags(model).target_tags.positive_only:
+        y = np.exp(y / 2)
     return X[:n_rows].copy(), y[:n_rows].copy(), X[n_rows:].copy()
 
 

@@ -94,6 +94,16 @@ EXPECTED_FAILURES = {
         "test_a_loaded_model_*": "A file cannot hold this adapter. tests/decomposition saves one."
     },
     "ElasticNet*": {"test_units_do_not_matter": "The two penalties are in different units of the data."},
+    # Generalised linear models and stochastic descent
+    "LogisticRegression": {"test_units_do_not_matter": "The penalty is in the data's units."},
+    "PoissonRegressor": {"test_units_do_not_matter": "The penalty is in the data's units."},
+    "GammaRegressor": {"test_units_do_not_matter": "The penalty is in the data's units."},
+    "SGD*": {
+        "check_sample_weight_equivalence_*": "One step of weight k is not k steps.",
+        "test_origin_does_not_matter": "The steps are defined on the columns as they are.",
+        "test_units_do_not_matter": "Likewise.",
+        "test_sparse_forms": "On sparse rows the intercept takes shorter steps, as in scikit-learn.",
+    },
     # Trees and forests
     "*Forest*": {"check_sample_weight_equivalence_*": RANDOMISED},
     # Boosting and ferns
