@@ -210,11 +210,10 @@ class ProximalNewton(Method):
             slopes = point.gradient[:, :-1][self.chosen] - pushes @ self.centres
             pulls = symmetric_product(self.gram, w) - slopes
             total = abs(dot(w, pulls - slopes)) + self.shard.weight  # stands in for the lasso's y'y
-            best, penalties = np.zeros((1, len(w))), np.array([[self.scales.penalty.l1, 0]])
-            path = lasso.Path(penalties, w, best, np.empty((1, 3)), False, self.accuracy, MODEL_SWEEPS)
+            path = lasso.Path(np.array([[self.scales.penalty.l1, 0]]), w, False, self.accuracy, MODEL_SWEEPS)
             lasso.gram_path(self.gram, pulls, total, path)
-            step[:, :-1][self.chosen] = best[0] - w
-            step[:, -1] -= self.centres @ (best[0] - w)
+            step[:, :-1][self.chosen] = moves = path.coefs[0] - w
+            step[:, -1] -= self.centres @ moves
         return step
 
     def record(self, old: Point, new: Point, n_passes: int) -> None:

@@ -11,6 +11,8 @@
 # A step on a squared loss that would leave its own row's error larger than it was is cut to the step that
 # removes that error. Such steps are what makes plain descent diverge on unscaled features.
 
+from libc.math cimport INFINITY
+
 from linear.rows cimport Rows, add_as, dot_as, row_start
 from loss.formulas cimport HINGE, HUBER, LOGISTIC, SQUARED, Terms, huber, logistic, margin_terms, power, terms
 from simd.elementary cimport vd_exp, vd_log1p
@@ -133,6 +135,7 @@ cdef inline void plan_step(
         if step * s.stiffness * (norm + s.intercept_rate) > 2:
             step = 1 / (s.stiffness * (norm + s.intercept_rate))
             machine.n_cut += 1
+            machine.loss = machine.loss if step > 0 else INFINITY  # the norm has overflowed
     machine.steps[a] = -step * vd_lane(row.gradient, 0)
 
 

@@ -48,7 +48,7 @@ cdef inline Py_ssize_t winner(const Job* job, const double* products) noexcept n
     for c in range(padded(job.k) // D_LANES):
         hits = vl_bits(vd_eq(vd_load(products + c * D_LANES) + vd_load(job.intercept + c * D_LANES), top))
         if hits:
-            return c * D_LANES + lowest_bit(hits)
+            return min(c * D_LANES + lowest_bit(hits), job.k - 1)  # the padding wins if every score is NaN
     return 0
 
 
