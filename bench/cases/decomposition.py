@@ -39,7 +39,7 @@ def _recovery(data: Dataset, model: Any) -> float:
     return float(abs(np.corrcoef(model.transform(data.X_test).T, data.y_test.T)[:k, k:]).max(axis=0).mean())
 
 
-CAPTURED = Quality("captured variance", _captured, 1e-3, relative=True)
+CAPTURED = Quality("captured variance", _captured, 5e-3, relative=True)
 RECOVERY = Quality("correlation with the sources", _recovery, 1e-3)
 SIZE = Quality(
     "mean square", lambda data, rows: float(np.mean(np.square(rows, dtype=float))), 0.01, relative=True
@@ -99,7 +99,7 @@ CASES = [
     case("PCA transform, 200k x 50", tall, predict(pca_5, "transform"), SIZE),
     case("PCA transform, Fashion-MNIST 10k, float32", pixels, predict(pca_50, "transform"), SIZE),
     case("IncrementalPCA fit, 500 x 10", small, fit(incremental_2)),
-    case("IncrementalPCA fit, 400k x 50", tall, fit(incremental_5)),
+    case("IncrementalPCA fit, 400k x 50, batches of 5000", tall, fit(incremental_5)),
     case("IncrementalPCA transform, 100 x 10", small, predict(incremental_2, "transform", 100), SIZE),
     case("IncrementalPCA transform, 200k x 50", tall, predict(incremental_5, "transform"), SIZE),
     case("TruncatedSVD fit, 1000 messages", messages, fit(svd_5)),

@@ -1,5 +1,6 @@
 """PCA of rows that arrive in batches (Ross, Lim, Lin and Yang 2008)."""
 
+from dataclasses import replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -13,7 +14,8 @@ from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import BOOLEAN, NONE, Rule, integer
 from fastml._runtime.types import Array, Data, Matrix
 from fastml.decomposition._linear import PrincipalComponents
-from fastml.decomposition._spectrum import Spectrum, decompose
+from fastml.decomposition._products import Centred
+from fastml.decomposition._spectrum import Spectrum, decompose, spectrum_of
 
 
 class IncrementalPCA(PrincipalComponents):
@@ -98,18 +100,24 @@ class IncrementalPCA(PrincipalComponents):
         return self._adopt(spectrum, spectrum.columns, n)
 
     def _update(self, X: Matrix) -> Self:
-        """Decomposes the old components, the centred batch and the move of the mean, stacked as rows."""
-        (n, d), k, batch = X.shape, len(self.components_), moments(X, form="diagonal")
-        seen = Moments(
-            self.n_samples_seen_, self._origin, self._offset, self.var_ * self.n_samples_seen_, "diagonal"
-        )
-        require_memory(8 * (k + n + 1) * d, "A dense copy of the batch", "Use smaller batches.")
-        stack = np.empty((k + n + 1, d))
-        np.multiply(self.components_, self.singular_values_[:, None], out=stack[:k])
-        np.subtract(X if isinstance(X, np.ndarray) else X.toarray(), batch.origin, out=stack[k:-1])
-        stack[k:-1] -= batch.offset
-        stack[-1] = np.sqrt(seen.weight * n / (seen.weight + n)) * batch.mean_minus(seen)
-        return self._adopt(decompose(stack, k, centre=False), seen.merge(batch), len(stack))
+        """The old components, the centred batch and the move of the mean, as rows, have the new scatter."""
+        (n, d), k, n_seen = X.shape, len(self.components_), self.n_samples_seen_
+        seen = Moments(n_seen, self._origin, self._offset, self.var_ * n_seen, "diagonal")
+        kept = self.components_ * self.singular_values_[:, None]
+        if n + k >= d:
+            batch, old = (
+                moments(X),
+                replace(seen, spread=np.vstack([kept, np.zeros((d - k, d))]), form="factor"),
+            )
+            merged = replace(seen, spread=kept.T @ kept, form="full").merge(batch)
+            spectrum = spectrum_of(merged, k, lambda: old.merge(moments(X, form="factor")))
+            batch = replace(batch, spread=batch.squares, form="diagonal")
+        else:
+            require_memory(16 * (k + n + 1) * d, "A dense copy of the batch", "Use smaller batches.")
+            batch = moments(X, form="diagonal")
+            move = np.sqrt(n_seen * n / (n_seen + n)) * batch.mean_minus(seen)
+            spectrum = decompose(np.vstack([kept, Centred(X, batch).dense, move]), k, centre=False)
+        return self._adopt(spectrum, seen.merge(batch), k + n + 1)
 
     def _adopt(self, spectrum: Spectrum, seen: Moments, n_stacked: int) -> Self:
         n, (k, d) = round(seen.weight), spectrum.vectors.shape

@@ -12,11 +12,11 @@ from distance.tile cimport PRODUCTS, TILE_SIZE, inlined_void, round_up, tile
 from fastml._native.pool cimport checkpoint, parallel_for
 from runtime.arrays cimport address, reserve
 from runtime.scratch cimport Scratch, release, take
-from simd.elementary cimport vd_exp, vd_logistic
+from simd.elementary cimport vd_exp
 from simd.lanes cimport get, lanes, put, splat, vec
 from simd.vector cimport (
     D_LANES, F_LANES, TILE_ROWS, TILE_VECTORS, VECTOR_BYTES, prefetch, vd, vd_fma, vd_load, vd_load_floats,
-    vd_select, vd_splat, vd_store, vf, vf_load, vf_store, vl_iota, vl_lt, vl_splat,
+    vd_min, vd_select, vd_splat, vd_store, vf, vf_load, vf_store, vl_iota, vl_lt, vl_splat,
 )
 
 cdef enum Contrast:
@@ -134,11 +134,13 @@ cdef inline void write_block(Job* job, Py_ssize_t first, Py_ssize_t n, vec* cent
 cdef void apply_contrast(Contrast contrast, double alpha, vd* y, Py_ssize_t size, vd* slopes) noexcept nogil:
     """y becomes g(y), and g'(y) is added to `slopes`, place by place."""
     cdef vd one = vd_splat(1), x, slope, bell
-    cdef Py_ssize_t i
-    for i in range((size + D_LANES - 1) // D_LANES):
+    cdef Py_ssize_t i, n_vectors = (size + D_LANES - 1) // D_LANES
+    for i in range(n_vectors if contrast == LOGCOSH else 0):  # apart from the division, more of these overlap
+        y[i] = vd_exp(vd_min(vd_splat(700), vd_splat(-2 * alpha) * y[i]))
+    for i in range(n_vectors):
         x = y[i]
         if contrast == LOGCOSH:
-            y[i] = vd_fma(vd_splat(2), vd_logistic(vd_splat(2 * alpha) * x), -one)
+            y[i] = (one - x) / (one + x)
             slope = vd_splat(alpha) * (one - y[i] * y[i])
         elif contrast == EXPONENTIAL:
             bell = vd_exp(vd_splat(-0.5) * x * x)
