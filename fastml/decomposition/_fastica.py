@@ -176,8 +176,8 @@ class FastICA(LinearDecomposition):
             self._unmixing = self._unmix(X)
             found, mixing = {"components_": self._unmixing}, self._unmixing.T
             for stale in ("mean_", "whitening_"):
-                vars(self).pop(stale, None)
-        vars(self).update(
+                self.__dict__.pop(stale, None)
+        self.__dict__.update(
             {name: value.astype(X.dtype) for name, value in (found | {"mixing_": mixing}).items()}
         )
         return self

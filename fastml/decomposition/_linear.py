@@ -72,7 +72,7 @@ class PrincipalComponents(LinearDecomposition):
         squares, freedom = spectrum.values**2, max(n_rows - 1, 1)
         if len(squares) and not np.finfo(dtype).tiny < (squares[0] / freedom or 1) < np.finfo(dtype).max:
             dtype = np.float64  # the variances of float32 data need not fit in float32
-        vars(self).update(
+        self.__dict__.update(
             n_components_=len(squares),
             components_=spectrum.vectors.astype(dtype, copy=False),
             singular_values_=spectrum.values.astype(dtype),

@@ -53,9 +53,7 @@ class LinearMap:
         self.weights = np.asarray(weights, np.float64)
         self.mean = None if mean is None else np.ascontiguousarray(mean, np.float64)
         if self.weights.ndim != 2 or (self.mean is not None and self.mean.shape != self.weights.shape[1:]):
-            raise ValueError(
-                f"Components of shape {self.weights.shape} do not match a mean of shape {np.shape(mean)}."
-            )
+            raise ValueError(f"Components of shape {self.weights.shape} do not match the mean.")
         self._packed: dict[bool, Projection] = {}
 
     @cached_property

@@ -194,7 +194,7 @@ def _iterate(
     shares, vectors = solver.leading(k)
     squares = shares * unit
     if A.wide:
-        return _from_left(A, squares, vectors, np.count_nonzero(squares > RESOLVED_SMALL * squares[0]), rng)
+        return _from_left(A, squares, vectors, int((squares > RESOLVED_SMALL * squares[0]).sum()), rng)
     return _truncated(squares, vectors, A.columns)
 
 

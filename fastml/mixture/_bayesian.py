@@ -98,7 +98,7 @@ class BayesianGaussianMixture(Mixture):
 
     def _prepare(self, rows: TrainingRows) -> State:
         prior = Prior.resolve(self, rows, alpha=1 / self.n_components, kappa=1.0, nu=rows.d)
-        vars(self).update(prior.attributes())
+        self.__dict__.update(prior.attributes())
         if rows.form != "tied":
             rows.slack += PRIOR_SLACK * diagonal(rows.form, prior.scatter)
         return {}

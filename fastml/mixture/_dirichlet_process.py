@@ -176,7 +176,7 @@ class DirichletProcessMixture(DensityMixin, Reporting, Estimator):
             if progress.step(attributes, clusters=sampler.k, log_joint=joints[-1]):
                 break
         count("gaussian densities", rows.n * sum(sizes))
-        vars(self).update(attributes())
+        self.__dict__.update(attributes())
         self.draws_, self.n_iter_ = draws[: max(draw + 1, 0)], len(joints)
         self.log_joints_, self.cluster_counts_ = np.array(joints), np.array(sizes)
         return self
@@ -189,7 +189,7 @@ class DirichletProcessMixture(DensityMixin, Reporting, Estimator):
         )
         if not prior.scatter.any():
             prior.scatter[0, 0] = 1
-        vars(self).update(prior.attributes())
+        self.__dict__.update(prior.attributes())
         factor = precision_factors("tied", prior.scatter[np.ix_(columns, columns)])
         whitened = np.ascontiguousarray((rows.X[:, columns] - prior.mean[columns]) @ factor)
         if not abs(whitened).max() < LONGEST_REACH:

@@ -137,7 +137,7 @@ class Mixture(DensityMixin, Reporting, Estimator, ABC):
                 f"EM had not converged after max_iter={self.max_iter} iterations. Raise max_iter or tol."
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        vars(self).update(self._published(best.state))
+        self.__dict__.update(self._published(best.state))
         self.converged_, self.n_iter_ = best.converged, len(best.bounds)
         self.lower_bound_, self.lower_bounds_ = best.bound, best.bounds
         return self
