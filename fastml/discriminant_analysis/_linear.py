@@ -16,7 +16,7 @@ from fastml._runtime.parameters import NONE, Rule, integer, one_of
 from fastml._runtime.targets import check_target, encode_labels
 from fastml._runtime.types import Array, Data
 from fastml.discriminant_analysis._covariances import RULES, class_covariances, shrink
-from fastml.discriminant_analysis._whitening import whiten_covariance, whiten_rows
+from fastml.discriminant_analysis._whitening import whiten_covariance, whiten_rows, with_separators
 from fastml.linear_model._base import LinearClassifier
 
 ROUNDING = 1e-12  # a direction that separates the means by less than this share of the best one is noise
@@ -147,6 +147,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         _, origin, shifts = class_means(classes)
         centre = self.priors_ @ shifts
         self.means_, self.xbar_ = origin + shifts, origin + centre
+        whitening = with_separators(whitening, shifts - centre)
         positions = (shifts - centre) @ whitening
         coef, intercept = positions @ whitening.T, log(self.priors_) - (positions**2).sum(axis=1) / 2
         if len(classes) == 2:

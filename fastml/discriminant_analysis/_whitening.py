@@ -9,6 +9,7 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 from fastml._runtime.types import Array
 
 EPSILON = np.finfo(np.float64).eps
+SEPARATOR_DEVIATION = 0.01  # as a share of the column's range over the classes
 
 
 def _kept_directions(gram: Array, tol: float) -> tuple[Array, Array]:
@@ -49,3 +50,19 @@ def whiten_rows(centred: Array, variances: Array, tol: float) -> Array:
     whitening = centred.T @ (vectors / values)
     whitening *= units[:, None]
     return whitening
+
+
+def with_separators(whitening: Array, means: Array) -> Array:
+    """Adds the columns that are constant within each class but not between them, with a small deviation.
+
+    They tell the classes apart perfectly. Only the span of the centred `means` in them can matter.
+    """
+    ranges = np.ptp(means, axis=0)
+    separates = (ranges > 0) & ~whitening.any(axis=1)
+    if not separates.any():
+        return whitening
+    deviations = SEPARATOR_DEVIATION * ranges[separates, None]
+    span = np.linalg.qr(means.T[separates] / deviations)[0]
+    extra = np.zeros((len(whitening), span.shape[1]))
+    extra[separates] = span / deviations
+    return np.hstack([whitening, extra])

@@ -69,6 +69,14 @@ def test_each_column_may_have_its_own_origin_and_unit(model):
     assert_allclose(model.fit(raw, y).predict_proba(raw), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize(("n", "d"), [(200, 5), (30, 80)])
+def test_column_that_varies_only_between_classes_decides(n, d):
+    X, y = problem(n, d)
+    noise = np.random.default_rng(1).normal(size=X.shape)
+    model = LDA().fit(np.column_stack([noise, 0.1 * y, np.full(n, 0.1)]), y)
+    assert model.score(np.column_stack([noise[::-1], 0.1 * y, np.full(n, 7)]), y) == 1
+
+
 def test_singular_class_is_named():
     X, y = problem()
     X[y == 2, 3] = X[y == 2, 0] - 5 * X[y == 2, 1]
