@@ -15,7 +15,8 @@ from fastml.gaussian_process._algebra import is_compiled
 from fastml.gaussian_process._evidence import compiled_rows
 from fastml.gaussian_process._program import Program
 
-BLOCK_VALUES = 1 << 22  # covariances between queries and training rows that are held at once
+BLOCK_VALUES = 1 << 21  # covariances between queries and training rows that are held at once
+FEWEST_QUERIES = 512  # in a block, to repay a pass over the factor
 
 
 class Posterior:
@@ -44,16 +45,15 @@ class Posterior:
         covariance.fill_cross(program, rows, self.columns, cross, self.dual, means, thread_count())
         return means
 
-    def _whitened(self, queries: Array) -> tuple[Array, Array]:
-        """The means, and for each query the row L^-1 k(X, query)."""
-        cross = np.empty((len(queries), len(self.X)))
+    def _whitened(self, queries: Array, cross: Array) -> tuple[Array, Array]:
+        """The means, and for each query the row L^-1 k(X, query), in the memory of `cross`."""
         means = self._means(queries, cross)
         if len(queries) == 1:
             return means, dtrsv(self.upper, cross[0], trans=1, overwrite_x=1)[None]
         return means, dtrsm(1.0, self.upper, cross.T, trans_a=1, overwrite_b=1).T
 
     def _blocks(self, queries: Array) -> list[slice]:
-        return slices(len(queries), len(self.X), BLOCK_VALUES)
+        return slices(len(queries), len(self.X), max(BLOCK_VALUES, FEWEST_QUERIES * len(self.X)))
 
     def means(self, queries: Array) -> Array:
         if self.columns is not None:
@@ -62,8 +62,10 @@ class Posterior:
 
     def with_variances(self, queries: Array) -> tuple[Array, Array]:
         means, explained = np.empty((len(queries), len(self.dual))), np.empty(len(queries))
-        for rows in self._blocks(queries):
-            means[rows], whitened = self._whitened(queries[rows])
+        blocks = self._blocks(queries)
+        cross = np.empty((len(queries[blocks[0]]), len(self.X)))
+        for rows in blocks:
+            means[rows], whitened = self._whitened(queries[rows], cross[: len(means[rows])])
             explained[rows] = np.einsum("ij,ij->i", whitened, whitened)
         return means, np.maximum(self.kernel.diag(queries) - explained, 0)
 
@@ -72,7 +74,7 @@ class Posterior:
         require_memory(
             8 * m * (len(self.X) + (2 + len(self.dual)) * m), f"The covariance of {m:,} predictions"
         )
-        means, whitened = self._whitened(queries)
+        means, whitened = self._whitened(queries, np.empty((m, len(self.X))))
         explained = whitened @ whitened.T
         return means, np.subtract(self.kernel(queries), explained, out=explained)
 

@@ -65,6 +65,11 @@ class Program:
         self.slots[self.free] = np.arange(self.n_free)
         self.has_white_noise = any(node[0] == Kind.WHITE for node in builder.nodes)
 
+    def length_slots(self) -> list[Array]:
+        """For each radial part whose length scales are free, their positions in theta."""
+        radial = self.nodes[self.nodes[:, 0] >= Kind.RBF].tolist()
+        return [self.slots[at : at + size] for _, at, size, _, _ in radial if self.slots[at] >= 0]
+
     def set_theta(self, theta: Array) -> None:
         self.numbers[self.free] = np.exp(theta)
 

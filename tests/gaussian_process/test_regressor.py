@@ -1,5 +1,6 @@
 import signal
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ import sklearn.gaussian_process as theirs
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import gaussian_process as oracle
 
+from fastml._runtime.counters import counting
 from fastml.gaussian_process import GaussianProcessRegressor, kernels
 from fastml.gaussian_process.kernels import RBF, ConstantKernel, DotProduct, Matern, WhiteKernel
 
@@ -99,6 +101,44 @@ def test_disagreeing_repeats_do_not_blind_the_optimiser():
     expected = GaussianProcessRegressor().fit(X, y)
     model = GaussianProcessRegressor().fit(np.vstack([X, X]), np.r_[y - 0.3, y + 0.3])
     assert_allclose(model.kernel_.theta, expected.kernel_.theta, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "units"),
+    [
+        (None, 3000),
+        (1.0 * RBF() + WhiteKernel(), 3e-5),
+        (1.0 * Matern() + WhiteKernel(), 3000),
+        (1.0 * RBF([1, 1]) + WhiteKernel(), [3000, 0.01]),
+    ],
+)
+def test_rows_far_from_the_first_length_scale_are_still_learnt(kernel, units):
+    (X, y), (queries, truth) = problem(80), problem(50, seed=1)
+    model = GaussianProcessRegressor(kernel, alpha=0.01).fit(X * units, y)
+    assert model.score(queries * units, truth) > 0.95
+
+
+def test_deviations_do_not_depend_on_the_blocks(monkeypatch):
+    X, y = problem(30)
+    model = GaussianProcessRegressor(alpha=0.1).fit(X, y)
+    expected = model.predict(X[:15], return_std=True)
+    monkeypatch.setattr("fastml.gaussian_process._posterior.BLOCK_VALUES", 1)
+    monkeypatch.setattr("fastml.gaussian_process._posterior.FEWEST_QUERIES", 7)
+    assert_allclose(model.predict(X[:15], return_std=True), expected)
+
+
+def test_search_on_noiseless_data_ends_quietly_at_rounding_level():
+    X = np.linspace(0, 10, 40)[:, None]
+    with warnings.catch_warnings(action="error"), counting() as totals:
+        model = GaussianProcessRegressor().fit(X, np.sin(X[:, 0]))
+    assert totals["Gaussian process factorisations"] < 50
+    assert_allclose(model.predict(X + 0.1), np.sin(X[:, 0] + 0.1), atol=1e-4)
+
+
+def test_search_may_start_at_zero():
+    X, y = problem(30)
+    fitted = [GaussianProcessRegressor(DotProduct(s) + WhiteKernel()).fit(X, y) for s in (0, 1e-5)]
+    assert_allclose(fitted[0].kernel_.theta, fitted[1].kernel_.theta)
 
 
 def test_indefinite_kernel_is_refused():
