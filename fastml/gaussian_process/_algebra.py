@@ -152,7 +152,8 @@ class Kernel(ABC):
     @property
     def theta(self) -> Array:
         values = [getattr(self, each.name) for each in self.hyperparameters if not each.fixed]
-        return np.log(np.concatenate(values, axis=None)) if values else np.empty(0)
+        with np.errstate(divide="ignore"):
+            return np.log(np.concatenate(values, axis=None)) if values else np.empty(0)
 
     @theta.setter
     def theta(self, theta: Array) -> None:
