@@ -59,7 +59,7 @@ def _median(S: Array, n_threads: int) -> float:
         def sift(block: int) -> None:
             chunk = values[blocks[block]]
             under = chunk < low
-            parts[block] = np.count_nonzero(under), chunk.compress(under ^ (chunk <= high))
+            parts[block] = int(np.count_nonzero(under)), chunk.compress(under ^ (chunk <= high))
 
         pool.run(sift, len(blocks), n_threads)
         below = sum(part[0] for part in parts.values())
@@ -193,7 +193,8 @@ class AffinityPropagation(Reporting, ClusterMixin, Estimator):
         X = fit_input(self, X, sparse=False if precomputed else "csr")
         S = self._similarities(X, n_threads)
         preferences = self._preferences(S, n_threads)
-        kept, groups, copies = np.unique(_originals(S, preferences, n_threads), False, True, True)
+        originals = _originals(S, preferences, n_threads)
+        kept, groups, copies = np.unique(originals, return_inverse=True, return_counts=True)
         own_costs = preferences[kept] + (copies - 1) * S.diagonal()[kept]
         np.fill_diagonal(S, preferences)
         merged = S

@@ -139,41 +139,41 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
 
     def _run_starts(self, X: Matrix, positions: Array, weights: Array | None) -> bool:
         """Sets the attributes from the best start. Returns whether its search had ended."""
-        rng, k, size = (
-            np.random.default_rng(seed_of(self.random_state)),
-            self.n_clusters,
-            self._sample_size(X, len(positions)),
-        )
-        given, own_weights = self._given_medoids(positions), None if weights is None else weights[positions]
+        rng, size = np.random.default_rng(seed_of(self.random_state)), self._sample_size(X, len(positions))
+        own_weights = None if weights is None else weights[positions]
         everyone = Candidates(self._metric, X, positions, own_weights) if size == len(positions) else None
-        best: dict[str, Any] = {"medoid_indices_": given}
-        for start in range(self.n_init):
-            known = best["medoid_indices_"]
-            sampled = everyone or Candidates(
+        known, least, ended = self._given_medoids(positions), math.inf, False
+        for _ in range(self.n_init):
+            candidates = everyone or Candidates(
                 self._metric, X, *_sample(positions, own_weights, size, known, rng)
             )
-            resumed = len(known) > 0 and (start == 0 or everyone is None)
-            draw = not resumed and not (isinstance(self.init, str) and self.init == "random")
-            first = np.searchsorted(sampled.positions, known) if resumed else np.empty(k, np.intp)
-            if not (resumed or draw):
-                first[:] = rng.permutation(size)[:k]
-            medoids, n_iter, has_ended = sampled.search(first, draw, self.max_iter, rng)
-            del sampled
-            self.medoid_indices_ = medoids
-            self.cluster_centers_ = None if self._metric.kind == Kind.PRECOMPUTED else X[medoids]
+            medoids, n_iter, has_ended = self._search(candidates, known, rng)
+            del candidates  # before the next sample's table is made
+            self._set_medoids(X, medoids)
             distances, labels = self._measure(X)
-            inertia = _total(distances, weights)
-            if start == 0 or inertia < BETTER * best["inertia_"]:
-                best = {
-                    "medoid_indices_": medoids,
-                    "cluster_centers_": self.cluster_centers_,
-                    "labels_": labels,
-                }
-                best |= {"inertia_": inertia, "n_iter_": n_iter}
-                ended = has_ended
-        for name, value in best.items():
-            setattr(self, name, value)
+            if not math.isfinite(inertia := _total(distances, weights)):
+                raise ValueError("The distances among the rows of X are undefined, or overflow float64.")
+            if inertia < BETTER * least:
+                best, least, ended, self.labels_, self.n_iter_ = medoids, inertia, has_ended, labels, n_iter
+            known = best[:0] if everyone else best
+        self._set_medoids(X, best)
+        self.inertia_ = least
         return ended
+
+    def _search(
+        self, candidates: Candidates, known: Array, rng: np.random.Generator
+    ) -> tuple[Array, int, bool]:
+        """Starts from the known medoids, if there are any."""
+        if len(known):
+            return candidates.search(np.searchsorted(candidates.positions, known), False, self.max_iter, rng)
+        if isinstance(self.init, str) and self.init == "random":
+            first = rng.choice(len(candidates.positions), self.n_clusters, replace=False).astype(np.intp)
+            return candidates.search(first, False, self.max_iter, rng)
+        return candidates.search(np.empty(self.n_clusters, np.intp), True, self.max_iter, rng)
+
+    def _set_medoids(self, X: Matrix, medoids: Array) -> None:
+        self.medoid_indices_ = medoids
+        self.cluster_centers_ = None if self._metric.kind == Kind.PRECOMPUTED else X[medoids]
 
     def _sample_size(self, X: Matrix, n: int) -> int:
         if not isinstance(self.max_samples, str):

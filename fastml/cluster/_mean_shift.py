@@ -105,8 +105,8 @@ def get_bin_seeds(X: Data, bin_size: float, min_bin_freq: int = 1) -> Array:
     X = check_matrix(X)
     if not largest_magnitude(X) < bin_size * 2.0**53:  # the grid is finer than float64
         return X
-    scaled = np.divide(X, bin_size, dtype=np.float64)
-    bins = np.round(scaled)
+    scaled: Array = np.divide(X, bin_size, dtype=np.float64)
+    bins: Array = np.round(scaled)
     _, firsts, cells, sizes = np.unique(
         _bin_keys(bins), return_index=True, return_inverse=True, return_counts=True
     )

@@ -133,6 +133,8 @@ class KernelSums:
 
         def sum_block(block: int) -> None:
             distances = distance_matrix(metric, queries[blocks[block]], rows, np.float64, n_threads)
+            if not distances.min() >= 0:
+                raise ValueError("The metric gives NaN or a negative distance for some rows of X.")
             self.summer.over_distances(Rows(distances), self.padded_shares, logs[blocks[block]])
 
         if isinstance(metric, Computed):

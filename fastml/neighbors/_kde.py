@@ -114,7 +114,8 @@ class KernelDensity(Density):
 
     @derived
     def _sums(self) -> KernelSums:
-        check_is_fitted(self, "tree_")
+        if "tree_" not in self.__dict__:
+            check_is_fitted(self, "tree_")
         check_parameters("KernelDensity", self._rules, self.__dict__)
         return KernelSums(self.tree_, self.kernel, self.bandwidth_, self.atol, self.rtol)
 

@@ -110,6 +110,11 @@ def test_too_few_distinct_rows():
     assert len(set(model.medoid_indices_)) == 4
 
 
+def test_overflowing_distances_are_refused():
+    with pytest.raises(ValueError, match="overflow"):
+        KMedoids(2, metric="sqeuclidean").fit(normal(20, 2) * 1e170)
+
+
 def test_matrix_that_cannot_fit_is_refused():
     with pytest.raises(MemoryError, match="max_samples"):
         KMedoids(metric="canberra", max_samples=None).fit(np.zeros((3_000_000, 1)))

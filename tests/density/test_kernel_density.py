@@ -185,6 +185,11 @@ def test_weights_repeat_rows(metric):
     assert_allclose(model.fit(X, sample_weight=weights).score_samples(X), expected, rtol=1e-10)
 
 
+def test_undefined_distances_are_refused():
+    with pytest.raises(ValueError, match="NaN"):
+        KernelDensity(metric=lambda a, b: np.nan).fit(normal(3, 2)).score([[0, 0]])
+
+
 def test_metric_that_ignores_a_column_is_refused():
     with pytest.raises(ValueError, match="metric_params"):
         KernelDensity(metric="minkowski", metric_params={"w": [1, 0]}).fit(normal(9, 2))
