@@ -47,7 +47,8 @@ def single(
     """`tall` adds the Gram solver of scikit-learn, and `predicts` a case for predict."""
     kind = "Lasso" if l1_ratio == 1 else "ElasticNet"
     penalty = {"alpha": alpha} | ({} if l1_ratio == 1 else {"l1_ratio": l1_ratio})
-    entries = models(f"linear_model.{kind}", "sklearn", "sklearnex", **penalty)
+    entries = models(f"linear_model.{kind}", "sklearn", **penalty)
+    entries["sklearnex"] = Model(f"daal4py.sklearn.linear_model.{kind}", **penalty)  # what its patch installs
     entries["skglm"] = Model(f"skglm.{kind}", **penalty)
     entries["glum"] = Model("glum.GeneralizedLinearRegressor", alpha=alpha, l1_ratio=l1_ratio)
     fits = fit(entries)
