@@ -5,6 +5,7 @@ Codes and atoms are improved in turn. The atoms' step needs only `usage` = W'W a
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -87,6 +88,10 @@ def _singular_vectors(X: Array, n_atoms: int, rng: np.random.RandomState) -> Arr
     leading = np.flatnonzero(squares > UNUSED * squares[-1])[::-1][:n_atoms]
     atoms = vectors[:, leading].T if tall else (vectors[:, leading] / np.sqrt(squares[leading])).T @ sample
     return atoms * np.where(atoms @ sample.sum(axis=0) < 0, -1, 1)[:, None]
+
+
+def _as_attributes(atoms: Array, dtype: Any) -> dict[str, Array]:
+    return {"components_": atoms.astype(dtype)}
 
 
 class _Learning(Reporting, Coding):
@@ -231,7 +236,7 @@ class DictionaryLearning(_Learning):
             codes[:, unused] = 0
             lasso = self._lasso(atoms)
             errors.append(self._cost(lasso, usage, pulls, energy, size))
-            stopped = progress.step(lambda now=atoms: {"components_": now.astype(X.dtype)}, cost=errors[-1])
+            stopped = progress.step(partial(_as_attributes, atoms, X.dtype), cost=errors[-1])
             if stopped or (iteration and errors[-2] - errors[-1] <= self.tol * errors[-1]):
                 break
             if self.callback and iteration % 5 == 0:
@@ -354,7 +359,7 @@ class MiniBatchDictionaryLearning(_Learning):
         for step in progress.count(self.max_iter * len(batches)):
             batch, before = X[batches[step % len(batches)]], atoms
             atoms, cost, n_unfinished = self._step(atoms, batch)
-            if progress.step(lambda now=atoms: {"components_": now.astype(X.dtype)}, batch_cost=cost):
+            if progress.step(partial(_as_attributes, atoms, X.dtype), batch_cost=cost):
                 break
             if step + 1 > min(WARM_UP_STEPS, len(X) / len(batch)):
                 plateau.add(cost, len(batch) / (len(X) + 1))

@@ -157,7 +157,7 @@ def sparse_encode(
     alpha : float, default=None
         For the other algorithms. None means 1.
     init : array-like of shape (n_samples, n_components), default=None
-        Where "lasso_cd" starts.
+        Where "lasso_cd" starts. Without it, that follows the path first.
     max_iter : int, default=1000
         Steps or sweeps of the lasso, per row.
     n_jobs : int, default=None

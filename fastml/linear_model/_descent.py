@@ -15,10 +15,10 @@ from sklearn.exceptions import ConvergenceWarning
 from fastml._moments import Moments, moments
 from fastml._native.lasso import Columns, Path, gram_path
 from fastml._runtime.counters import count
-from fastml._runtime.inputs import check_matrix, copy_rows
+from fastml._runtime.inputs import SparseFormat, check_matrix, copy_rows
 from fastml._runtime.memory import require_memory
 from fastml._runtime.threads import thread_count
-from fastml._runtime.types import Array, Matrix
+from fastml._runtime.types import Array, Data, Matrix
 
 ALWAYS_GRAM = 64  # columns
 GRAM_FOR_ONE_FIT = 256  # columns up to which the moments cost less than the passes of one working set
@@ -32,6 +32,11 @@ class Settings:
     positive: bool
     tol: float
     max_iter: int
+
+
+def sparse_format(X: Data) -> SparseFormat:
+    """CSR and CSC are both taken as they are, and converted only if the chosen method needs the other."""
+    return "csr" if getattr(X, "format", None) == "csr" else "csc"
 
 
 def all_coefs(path: Path, size: int, steps: slice = slice(None)) -> Array:
@@ -179,9 +184,7 @@ def new_problem(
 ) -> Problem:
     """X is checked `in_place`, Y has a column per target, and the largest weight is about 1."""
     if weights is not None and not weights.all():
-        X = check_matrix(
-            X, sparse=getattr(X, "format", False)
-        )  # the kernels may skip rows, and NaN with them
+        X = check_matrix(X, sparse=sparse_format(X))  # the kernels may skip rows, and NaN with them
     if gram:
         return GramProblem(moments(X, weights, Y, n_jobs=n_jobs), X.shape[1], centred)
     return ColumnProblem(X, Y, weights, centred, thread_count(n_jobs))

@@ -8,12 +8,11 @@ import numpy as np
 from scipy import sparse
 from sklearn import get_config
 from sklearn.base import MultiOutputMixin
-from sklearn.utils import check_array
 from sklearn.utils.metadata_routing import UNUSED
 
 from fastml._native import pool
 from fastml._runtime.estimator import fitting
-from fastml._runtime.inputs import SparseFormat, check_matrix, fit_input
+from fastml._runtime.inputs import check_matrix, fit_input
 from fastml._runtime.parameters import (
     ARRAY_LIKE,
     BOOLEAN,
@@ -37,6 +36,7 @@ from fastml.linear_model._descent import (
     all_coefs,
     new_problem,
     penalties,
+    sparse_format,
     suits_gram,
     warn_unless_converged,
 )
@@ -86,11 +86,6 @@ coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
     {SHARED_ATTRIBUTES}"""
 
 
-def sparse_format(X: Data) -> SparseFormat:
-    """CSR and CSC are both taken as they are, and converted only if the chosen method needs the other."""
-    return "csr" if getattr(X, "format", None) == "csr" else "csc"
-
-
 def relative_weights(sample_weight: Data, n_rows: int) -> Array | None:
     weights = check_weights(sample_weight, n_rows)
     return None if weights is None else weights / weights.max()
@@ -98,9 +93,11 @@ def relative_weights(sample_weight: Data, n_rows: int) -> Array | None:
 
 def check_alphas(alphas: Data) -> Array:
     """From the largest to the smallest."""
-    checked = check_array(alphas, ensure_2d=False, dtype=np.float64, input_name="alphas")
-    if checked.ndim != 1 or checked.min() < 0:
-        raise ValueError("alphas must be a count, or a one-dimensional array without negative values.")
+    checked = np.asarray(alphas, np.float64)
+    if checked.ndim != 1 or not checked.size or not 0 <= checked.min() <= checked.max() < np.inf:
+        raise ValueError(
+            "alphas must be a count, or a one-dimensional array of finite values, none negative."
+        )
     return np.sort(checked)[::-1].copy()
 
 
@@ -201,6 +198,8 @@ class DescentModel(LinearRegressor):
     positive: bool
     tol: float
     max_iter: int | None
+    dual_gap_: Any
+    n_iter_: Any
 
     def _settings(self) -> Settings:
         return Settings(self.positive, self.tol, self.max_iter or 2**62)

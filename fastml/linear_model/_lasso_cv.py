@@ -19,7 +19,7 @@ from fastml._runtime.progress import Reporting
 from fastml._runtime.targets import check_target
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data, Matrix
-from fastml.linear_model._descent import all_coefs, penalties, warn_unless_converged
+from fastml.linear_model._descent import all_coefs, penalties, sparse_format, warn_unless_converged
 from fastml.linear_model._lasso import (
     RULES,
     SHARED_ATTRIBUTES,
@@ -29,7 +29,6 @@ from fastml.linear_model._lasso import (
     enet_path,
     lasso_path,
     relative_weights,
-    sparse_format,
 )
 from fastml.linear_model._lasso_folds import Folds, Split, new_folds
 
@@ -87,12 +86,12 @@ class _CrossValidated(Reporting, DescentModel, ABC):
         else:
             grids = np.tile(given, (len(ratios), 1))
         errors, starts = self._search(folds, len(splits), ratios, grids)
-        which, step = np.unravel_index(np.nanmean(errors, axis=2).argmin(), grids.shape)
+        which, step = divmod(int(np.nanmean(errors, axis=2).argmin()), n_alphas)
         self.alpha_, self.mse_path_ = grids[which, step], errors.squeeze()
         self.alphas_ = grids if given is None and len(ratios) > 1 else grids[0]
         if hasattr(self, "l1_ratio"):
             self.l1_ratio_ = ratios[which]
-        start = all_coefs(starts[int(which)], X.shape[1], slice(step, step + 1))
+        start = all_coefs(starts[which], X.shape[1], slice(step, step + 1))
         found = folds.whole.solve(0, penalties([self.alpha_], ratios[which]), self._settings(), start)
         self._adopt(folds.whole, all_coefs(found, X.shape[1]), found.outcomes, X.dtype, flat=True)
         return self

@@ -8,7 +8,7 @@ from libc.string cimport memcpy, memset
 from distance.tile cimport D_PANEL, PRODUCTS, round_up, tile
 from fastml._native.pool cimport checkpoint, parallel_for
 from lasso.descent cimport Descent, allocate, descend, excess, restart
-from lasso.pursuit cimport DEGENERATE, SOLVED, Pursuit, follow_path, match
+from lasso.pursuit cimport SOLVED, UNFINISHED, Pursuit, follow_path, match
 from lasso.quadratic cimport Quadratic, subtract_rows
 from linear.rows cimport dense_add, dense_dot
 from runtime.arrays cimport address, reserve
@@ -84,7 +84,10 @@ cdef int open_pursuit(Pursuit* p, const Job* job, Scratch* scratch) except -1 no
 
 
 cdef int code_signal(Pursuit* p, const Job* job) except -1 nogil:
-    """Fills in w. Returns whether the method came to its end."""
+    """Fills in w. Returns whether the method came to its end.
+
+    From w = 0 the path is much the shorter way to the lasso, so descent only finishes what it leaves.
+    """
     cdef Descent* s = &p.descent
     cdef Py_ssize_t j
     cdef int ending
@@ -92,14 +95,16 @@ cdef int code_signal(Pursuit* p, const Job* job) except -1 nogil:
         for j in range(s.f.size):
             s.w[j] = copysign(max(excess(s.f.origin[j], job.alpha, job.positive), 0), s.f.origin[j]) + 0.0
         return True
-    if job.method != LASSO_CD:
+    if job.method != LASSO_CD or dense_dot(<const double*>s.w, s.w, s.f.size) == 0:
         s.factor.size = 0
         memcpy(s.state, s.f.origin, p.width * sizeof(double))
         if job.method == OMP:
             return match(p, job.limit) == 0
-        ending = follow_path(p, job.alpha, job.limit, job.method == LASSO_LARS)
-        if job.method == LARS or ending != DEGENERATE:
-            return job.method == LARS or ending == SOLVED
+        ending = follow_path(p, job.alpha, job.limit, job.method != LARS)
+        if job.method == LARS or ending == SOLVED:
+            return True
+        if job.method == LASSO_LARS and ending == UNFINISHED:
+            return False
     restart(s)
     return descend(s, job.alpha, 0, job.tol, job.limit)
 

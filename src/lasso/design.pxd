@@ -13,6 +13,7 @@ from simd.vector cimport D_LANES, real, vd, vd_fma, vd_load, vd_load_real, vd_sp
 
 cdef enum:
     STRIP = 1024  # columns per task at most: their sums stay in the first-level cache
+    CHECKPOINT_ROWS = 8192
     THREADED_ENTRIES = 100_000
     GROUP = 32  # columns that are copied together
 
@@ -35,13 +36,17 @@ cdef struct Pass:
     Py_ssize_t width
 
 
+cdef inline int check_at_row(Py_ssize_t i) except -1 nogil:
+    return checkpoint() if i and i % CHECKPOINT_ROWS == 0 else 0
+
+
 cdef inline void record(const Design* d, Py_ssize_t j, double anchor, double offset, double square) noexcept nogil:
     """From sums about the column's first value, so that an offset costs no digits and a constant has norm 0."""
     offset = offset if d.centred else 0
     d.means[j], d.norms[j] = anchor + offset, sqrt(max(square - offset * offset, 1e-16 * square))
 
 
-cdef inline void measure_rows(const Design* d, const real* X, Py_ssize_t first, Py_ssize_t width) noexcept nogil:
+cdef inline int measure_rows(const Design* d, const real* X, Py_ssize_t first, Py_ssize_t width) except -1 nogil:
     cdef double anchor[STRIP]
     cdef double sums[STRIP]
     cdef double squares[STRIP]
@@ -56,8 +61,10 @@ cdef inline void measure_rows(const Design* d, const real* X, Py_ssize_t first, 
             offset = x[j] - anchor[j]
             sums[j] += weight * offset
             squares[j] += weight * offset * offset
+        check_at_row(i)
     for j in range(width):
         record(d, first + j, anchor[j], sums[j], squares[j])
+    return 0
 
 
 cdef inline void measure_column(const Design* d, const real* x, Py_ssize_t j) noexcept nogil:
@@ -107,7 +114,7 @@ cdef inline void measure_sparse(const Design* d, const real* X, Py_ssize_t j, do
     d.means[j], d.norms[j] = mean, sqrt(square + max(1 - covered, 0) * mean * mean)
 
 
-cdef inline void correlate_rows(const Pass* job, const real* X, Py_ssize_t first, Py_ssize_t width) noexcept nogil:
+cdef inline int correlate_rows(const Pass* job, const real* X, Py_ssize_t first, Py_ssize_t width) except -1 nogil:
     cdef const Design* d = job.design
     cdef const double* means = d.means + first
     cdef const real* x[4]
@@ -122,11 +129,13 @@ cdef inline void correlate_rows(const Pass* job, const real* X, Py_ssize_t first
             sums[j] += (a[0] * (x[0][j] - means[j]) + a[1] * (x[1][j] - means[j])) + (
                 a[2] * (x[2][j] - means[j]) + a[3] * (x[3][j] - means[j])
             )
+        check_at_row(i)
     for j in range(width):
         job.out[first + j] = sums[j]
+    return 0
 
 
-cdef inline void pass_strip(const Pass* job, const real* X, Py_ssize_t first, Py_ssize_t width) noexcept nogil:
+cdef inline int pass_strip(const Pass* job, const real* X, Py_ssize_t first, Py_ssize_t width) except -1 nogil:
     cdef const Design* d = job.design
     cdef Py_ssize_t j
     if d.rows and job.amounts:
@@ -139,6 +148,8 @@ cdef inline void pass_strip(const Pass* job, const real* X, Py_ssize_t first, Py
                 job.out[j] = centred_dot(X + j * d.n, d.means[j], job.amounts, d.n)
             else:
                 measure_column(d, X + j * d.n, j)
+            if d.n > CHECKPOINT_ROWS:
+                checkpoint()
     elif job.amounts:
         for j in range(first, first + width):
             job.out[j] = -d.means[j] * job.amounts[d.n] + sparse_dot(
@@ -147,6 +158,7 @@ cdef inline void pass_strip(const Pass* job, const real* X, Py_ssize_t first, Py
     else:
         for j in range(first, first + width):
             measure_sparse(d, X, j, job.out[0])
+    return 0
 
 
 cdef inline int pass_task(void* context, Py_ssize_t task, int worker) except -1 nogil:
@@ -205,8 +217,7 @@ cdef inline int copy_from_rows(
             values, mean = <double*>columns[a].values, d.means[features[a]]
             for i in range(first, min(first + 16, d.n)):
                 values[i] = d.roots[i] * (X[d.rows[i] * d.p + features[a]] - mean)
-        if first & 0xFFFF == 0:
-            checkpoint()
+        check_at_row(first)
     return 0
 
 

@@ -107,6 +107,8 @@ def test_descent_starts_from_init():
     codes = sparse_encode(X, atoms, alpha=0.1)
     resumed = sparse_encode(X, atoms, algorithm="lasso_cd", alpha=0.1, init=codes, max_iter=1)
     np.testing.assert_allclose(resumed, codes, atol=1e-10)
+    far = sparse_encode(X, atoms, algorithm="lasso_cd", alpha=0.1, init=np.ones_like(codes))
+    np.testing.assert_allclose(far, codes, atol=1e-7)
 
 
 @pytest.mark.parametrize(

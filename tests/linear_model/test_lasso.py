@@ -219,3 +219,27 @@ def test_raw_housing_data(data_dir):
     with np.load(data_dir / "california_housing.npz") as data:
         X, y = data["X"], data["y"].astype(float)
     assert breach(Lasso().fit(X, y), X, y) < 1e-10
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"alphas": [1, np.nan]}, "alphas"),
+        ({"alphas": [-1]}, "alphas"),
+        ({"alphas": []}, "alphas"),
+        ({"l1_ratio": 0}, "alphas"),
+        ({"l1_ratio": [0.5, 2]}, "l1_ratio"),
+        ({"cv": [(np.arange(20), np.arange(0))]}, "no fold"),
+    ],
+)
+def test_bad_searches_are_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        ElasticNetCV(**options).fit(*problem(20, 3))
+
+
+@each_form
+@tall_and_wide
+def test_a_constant_target_gives_the_constant(form, shape):
+    X, _ = problem(*shape)
+    model = LassoCV(alphas=3).fit(form(X), np.full(len(X), 0.1))
+    assert (model.coef_.any(), model.intercept_) == (False, 0.1)
