@@ -5,6 +5,7 @@ LANES: int
 LOG_OF_ZERO: float
 
 def largest_count(X: Array) -> int: ...
+def symbol_tables(probabilities: Array) -> tuple[Array, Array, Array]: ...
 
 class Emissions:
     n_rows: int
@@ -14,7 +15,7 @@ class Emissions:
     row_cost: int
 
 class Symbols(Emissions):
-    def __init__(self, X: Array, n_states: int, logs: Array, evidence: Array, shifts: Array) -> None: ...
+    def __init__(self, X: Array, n_states: int, tables: tuple[Array, Array, Array]) -> None: ...
 
 class Counts(Emissions):
     def __init__(self, X: Array, n_states: int, rates: Array, log_rates: Array) -> None: ...

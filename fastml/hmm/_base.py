@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import Tags, check_random_state
 
 from fastml._native.emissions import Emissions
-from fastml._native.trellis import draw_path
+from fastml._native.stochastic import draw_path
 from fastml._runtime.counters import count
 from fastml._runtime.estimator import Estimator, derived, fitting
 from fastml._runtime.inputs import check_matrix, fit_input, predict_input
@@ -249,12 +249,14 @@ class BaseHMM(Reporting, Estimator, ABC):
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
+    def _query_matrix(self, X: Data) -> Array:
+        if "n_features_in_" in self.__dict__:
+            return predict_input(self, X, allow_nan=True)
+        return check_matrix(X, estimator=self, allow_nan=True)
+
     def _query(self, X: Data, lengths: Data) -> tuple[Inference, Chain, Emissions]:
         chain, emitter = self._model()
-        if "n_features_in_" in self.__dict__:
-            X = predict_input(self, X, allow_nan=True)
-        else:
-            X = check_matrix(X, estimator=self, allow_nan=True)
+        X = self._query_matrix(X)
         emissions = emitter.bind(self._checked(emitter, X))
         return Inference(sequence_edges(lengths, len(X)), emissions), chain, emissions
 

@@ -1,17 +1,16 @@
 """Hidden Markov models of symbols and of counts."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
-from fastml._native.emissions import LOG_OF_ZERO, Counts, Emissions, Symbols, largest_count
+from fastml._native.emissions import LOG_OF_ZERO, Counts, Emissions, Symbols, largest_count, symbol_tables
 from fastml._runtime.estimator import derived
 from fastml._runtime.inputs import copy_rows
 from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import NONE, Rule, integer
-from fastml._runtime.types import Array
+from fastml._runtime.types import Array, Data
 from fastml.hmm._base import PRIOR, BaseHMM, Emitter, Expectation, Update
 from fastml.hmm._starts import Sample, clusters
 from fastml.hmm._tables import dirichlet_mode, distributions, draw_from_rows, padded, prior, ratio, table
@@ -32,18 +31,11 @@ class SymbolEmitter(Emitter):
     n_columns = 1
 
     def __init__(self, probabilities: Array) -> None:
-        self.probabilities = probabilities
-
-    @cached_property
-    def tables(self) -> tuple[Array, Array, Array]:
-        k, tops = len(self.probabilities), np.append(self.probabilities.max(axis=0), 1)
-        evidence = padded(self.probabilities.T, 0.0, n_more_rows=1)
-        evidence[-1, :k] = 1
-        evidence /= np.where(tops > 0, tops, 1)[:, None]
-        with np.errstate(divide="ignore"):
-            return np.log(evidence), np.where(evidence > 1e-304, evidence, 0), np.log(tops)
+        self.probabilities, self.tables = probabilities, symbol_tables(probabilities)
 
     def checked(self, X: Array) -> Array:
+        if X.dtype == np.int64 and X.view(np.uint64).max() < self.probabilities.shape[1]:
+            return X
         X, largest = _whole_numbers(X, "symbols")
         if largest >= (n := self.probabilities.shape[1]):
             raise ValueError(
@@ -52,7 +44,7 @@ class SymbolEmitter(Emitter):
         return X
 
     def bind(self, X: Array) -> Emissions:
-        return Symbols(X, len(self.probabilities), *self.tables)
+        return Symbols(X, len(self.probabilities), self.tables)
 
     def draw(self, states: Array, rng: np.random.RandomState) -> Array:
         return draw_from_rows(self.probabilities, states, rng)[:, None]
@@ -111,6 +103,13 @@ class CategoricalHMM(BaseHMM):
         implementation: str = "log",
     ) -> None:
         self._store(locals())
+
+    def _query_matrix(self, X: Data) -> Array:
+        """A plain column of int64 needs no copy."""
+        plain = type(X) is np.ndarray and X.dtype == np.int64 and X.shape[1:] == (1,) and X.size
+        if plain and X.flags.c_contiguous and X.flags.aligned and "feature_names_in_" not in self.__dict__:
+            return X
+        return super()._query_matrix(X)
 
     def _emitter(self) -> Emitter:
         return SymbolEmitter(

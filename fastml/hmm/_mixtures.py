@@ -123,13 +123,13 @@ class MixtureEmitter(Emitter):
 
 
 class Priors(NamedTuple):
-    """A mean is pulled to `mean` as if by `mean_weight` rows. A covariance is (scatter + S) / (count + n)."""
+    """A mean is pulled to `mean` as if by `mean_weight` rows. A covariance is (scatter + S) / (rows + n)."""
 
     concentrations: Array
     mean: Array
     mean_weight: Array  # (states, mix, 1)
     scatter: Array | float
-    count: Array | float
+    rows: Array | float
 
 
 def _pooled(values: Array, shape: tuple[int, ...]) -> Array:
@@ -161,7 +161,7 @@ class MixtureUpdate:
                 parts = totals[0, tally.size :][: k * (1 + d) + found.products.size].reshape(k, -1)
                 products = parts[:, 1 + d :].reshape(found.products.shape)
                 found += Statistics(old.form, tally.origins, parts[:, 0], parts[:, 1 : 1 + d], products)
-            if "c" not in self.letters or not found.drifted(self.ridge):  # type: ignore[arg-type]
+            if "c" not in self.letters or not found.drifted(self.ridge):
                 break
             tally = tally_for(old.form, found.means)
         return found
@@ -196,7 +196,7 @@ class MixtureUpdate:
         counts = (
             counts[..., None].repeat(old.n_columns, axis=2) if old.form == "diag" else counts[..., None, None]
         )
-        divisors = _pooled(counts, shape) + self.priors.count
+        divisors = _pooled(counts, shape) + self.priors.rows
         covariances = ratio(_pooled(scatters, shape) + self.priors.scatter, divisors, old.covariances)
         ridge = self.ridge if shape[-1] > 1 else self.ridge.mean()
         return add_to_diagonal(

@@ -32,9 +32,10 @@ class Sample(NamedTuple):
             n_runs = size // RUN_ROWS
             places = (np.arange(n_runs) + (rng.random_sample(n_runs) if rng else 0)) / n_runs
             rows = X[((places * (len(X) - RUN_ROWS)).astype(np.intp)[:, None] + np.arange(RUN_ROWS)).ravel()]
-            seen = ~np.isnan(rows)
-            if not (seen & (rows != np.fmax.reduce(rows))).any(axis=0).all():  # a column may vary in few rows
-                rows = np.vstack([rows, X[_extremes(X)]])
+            flat = np.flatnonzero(
+                ~(np.fmin.reduce(rows) < np.fmax.reduce(rows))
+            )  # but may vary in other rows
+            rows = np.vstack([rows, X[_extremes(X, flat)]]) if len(flat) else rows
         seen = ~np.isnan(rows)
         if not seen.any(axis=0).all():
             raise ValueError(
@@ -53,8 +54,9 @@ class Sample(NamedTuple):
         return cls(rows / scales, anchor + shift, scales)
 
 
-def _extremes(X: Array) -> list[int]:
-    columns = [column for column in X.T if not np.isnan(column).all()]
+def _extremes(X: Array, which: Array) -> list[int]:
+    """The rows that hold the least and the greatest values of these columns."""
+    columns = [X[:, j] for j in which if not np.isnan(X[:, j]).all()]
     return sorted({int(find(column)) for column in columns for find in (np.nanargmin, np.nanargmax)})
 
 

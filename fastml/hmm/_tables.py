@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fastml._native import stochastic
 from fastml._native.emissions import LANES
 from fastml._runtime.types import Array, Data
 
@@ -50,7 +51,7 @@ def prior(model: Any, name: str, shape: tuple[int, ...], lowest: float = -np.inf
     if (array < lowest).any():
         raise ValueError(f"{name} must be at least {lowest:g}.")
     try:
-        return np.broadcast_to(array, shape)
+        return np.full(shape, array)
     except ValueError:
         raise ValueError(
             f"{name} must be a number, or broadcast to shape {shape}. Got {array.shape}."
@@ -64,8 +65,9 @@ def ratio(above: Array, below: Array, fallback: Array) -> Array:
 
 def dirichlet_mode(counts: Array, concentrations: Array, old: Array) -> Array:
     """The most probable distributions. A zero stays zero, and one with no counts stays as it was."""
-    mass = np.maximum(counts + (concentrations - 1), 0) * (old > 0)
-    return ratio(mass, mass.sum(axis=-1, keepdims=True), old)
+    if old.ndim == 1:
+        return stochastic.dirichlet_modes(counts[None], concentrations[None], old[None])[0]
+    return stochastic.dirichlet_modes(counts, concentrations, old)
 
 
 def cumulative(probabilities: Array) -> Array:
@@ -75,15 +77,11 @@ def cumulative(probabilities: Array) -> Array:
 
 def draw_from_rows(probabilities: Array, rows: Array, rng: np.random.RandomState) -> Array:
     """One draw from each of probabilities[rows]."""
-    uniforms, draws = rng.random_sample(len(rows)), np.empty(len(rows), np.intp)
-    for row, sums in enumerate(cumulative(probabilities)):
-        own = np.flatnonzero(rows == row)
-        draws[own] = sums.searchsorted(uniforms[own], side="right")
-    return draws
+    return stochastic.draw_from_rows(cumulative(probabilities), rows, rng.random_sample(len(rows)))
 
 
-def padded(values: Array, spare: float, n_more_rows: int = 0) -> Array:
+def padded(values: Array, spare: float) -> Array:
     """Rows with a value per state, filled out to whole vectors."""
-    result = np.full((len(values) + n_more_rows, -(-values.shape[1] // LANES) * LANES), spare)
-    result[: len(values), : values.shape[1]] = values
+    result = np.full((len(values), -(-values.shape[1] // LANES) * LANES), spare)
+    result[:, : values.shape[1]] = values
     return result

@@ -124,7 +124,9 @@ class Runner:
             return examples
         import numba
 
-        return numba.typed.List(examples)
+        return numba.typed.List(
+            np.ascontiguousarray(x) if isinstance(x, list | np.ndarray) else x for x in examples
+        )
 
     def in_blocks(self, task: Callable[[int, int], Any], n: int) -> list[Any]:
         starts = range(0, n, BLOCK_EXAMPLES)

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastml._native.chain_svm import Decoder
 from fastml._runtime.estimator import Estimator, derived, fitting
 from fastml._runtime.inputs import copy_rows, fit_input, largest_magnitude, predict_input
-from fastml._runtime.memory import require_memory
+from fastml._runtime.memory import ALWAYS_FITS, require_memory
 from fastml._runtime.parameters import BOOLEAN, RANDOM_STATE, VERBOSE, Rule, instance, integer, one_of, real
 from fastml._runtime.progress import Reporting
 from fastml._runtime.sequences import sequence_edges
@@ -70,6 +70,7 @@ class StructuredSVM(ClassifierMixin, Reporting, Estimator):
     coef_ : array of shape (n_classes, n_features)
         For a StructuredModel, the 1-D weights w. It has none of the next four attributes.
     intercept_ : array of shape (n_classes,)
+        -inf for a class that occurs only with weight 0.
     transition_ : array of shape (n_classes, n_classes)
         For a chain, the score of label i followed by label j.
     classes_ : array of shape (n_classes,)
@@ -161,12 +162,13 @@ class StructuredSVM(ClassifierMixin, Reporting, Estimator):
             rows = np.repeat(kept, sizes)
             X, labels, costs = X[rows], labels[rows], costs[kept]
             edges = sequence_edges(sizes[kept], len(X))
+        self._seen, labels = encode_labels(labels)
         if largest_magnitude(X) > LARGEST_FEATURE:
             raise ValueError(
                 f"X has values above {LARGEST_FEATURE:g}, whose squares would overflow. Scale them."
             )
         chain = self.model == "chain"
-        return BuiltInProblem(X, edges, labels, costs, len(self.classes_), chain, self.fit_intercept)
+        return BuiltInProblem(X, edges, labels, costs, len(self._seen), chain, self.fit_intercept)
 
     def _custom_problem(
         self, model: StructuredModel, X: Data, y: Data, lengths: Data, sample_weight: Data
@@ -177,25 +179,28 @@ class StructuredSVM(ClassifierMixin, Reporting, Estimator):
         costs = self._costs(sample_weight, len(X))
         if not costs.all():
             kept = np.flatnonzero(costs)
-            X, y, costs = (
-                v[kept] if isinstance(v, np.ndarray) else [v[i] for i in kept] for v in (X, y, costs)
-            )
+            X, y = (v[kept] if isinstance(v, np.ndarray) else [v[i] for i in kept] for v in (X, y))
+            costs = costs[kept]
         return CustomProblem(model, X, y, costs)
 
     def _attributes(self, weights: Array) -> dict[str, Any]:
         if isinstance(self.model, StructuredModel):
             return {"coef_": weights}
-        k, d = len(self.classes_), self.n_features_in_
-        coef, intercept, transition = np.split(weights, [k * d, k * d + k])
-        found = {"coef_": coef.reshape(k, d), "intercept_": intercept}
-        return found | {"transition_": transition.reshape(k, k)} if self.model == "chain" else found
+        k, d, seen = len(self.classes_), self.n_features_in_, self._seen
+        coef, intercept, transition = np.split(weights, [len(seen) * d, len(seen) * (d + 1)])
+        found = {"coef_": np.zeros((k, d)), "intercept_": np.full(k, -np.inf)}
+        found["coef_"][seen], found["intercept_"][seen] = coef.reshape(-1, d), intercept
+        if self.model == "chain":
+            found["transition_"] = np.zeros((k, k))
+            found["transition_"][np.ix_(seen, seen)] = transition.reshape(len(seen), -1)
+        return found
 
     @derived
     def _decoder(self) -> Decoder:
         k, d, chain = len(self.classes_), self.n_features_in_, self.model == "chain"
         shapes = {"coef_": (k, d), "intercept_": (k,)} | ({"transition_": (k, k)} if chain else {})
         for name, shape in shapes.items():
-            if not k or np.shape(getattr(self, name, None)) != shape:
+            if not k or np.shape(getattr(self, name, ())) != shape:
                 raise ValueError(f"{name} must have shape {shape}. Fit the model again.")
         weights = np.concatenate([np.ravel(getattr(self, name)) for name in shapes], dtype=np.float64)
         return Decoder(weights, k, d, chain)
@@ -206,8 +211,11 @@ class StructuredSVM(ClassifierMixin, Reporting, Estimator):
             check_is_fitted(self)
             return Runner(self.model).predict(_examples(X, lengths, "X"), self.coef_)
         X = _doubles(predict_input(self, X))
-        require_memory(24 * (len(self.classes_) + 8) * (len(X) if self.model == "chain" else 0), "Decoding")
-        return self.classes_[self._decoder.decode(X, self._edges(lengths, len(X)), thread_count())]
+        edges = self._edges(lengths, len(X))
+        if (row_bytes := 24 * (len(self.classes_) + 8)) * len(X) > ALWAYS_FITS:
+            longest = np.diff(edges).max() * min(thread_count(), len(edges) - 1)
+            require_memory(row_bytes * min(longest, len(X)), "Decoding the longest sequence")
+        return self.classes_[self._decoder.decode(X, edges, thread_count())]
 
     @available_if(lambda self: self.model == "multiclass")
     def decision_function(self, X: Data) -> Array:

@@ -4,12 +4,14 @@ fastml/_native/emissions.pxd has the interface. NaN is a missing value. Shapes a
 fastml/hmm, which builds these objects.
 """
 
-from libc.math cimport INFINITY, isnan, lgamma
-from libc.stdint cimport int64_t
+import numpy as np
+
+from libc.math cimport INFINITY, isnan, lgamma, log
+from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
 from chain.gaps cimport Bells, GappedRow, add_expected_moments, find_gaps, observed_density
-from chain.recursion cimport LOWEST, level
+from chain.recursion cimport LOWEST, TINY, level
 from distance.tile cimport inlined_void, round_up
 from fastml._native.gaussians cimport (
     BLOCK_ROWS, Block, Components, Tally, add_block, load_block, log_densities, open_block,
@@ -74,46 +76,89 @@ cdef inline void exponentiate(const double* logs, Py_ssize_t n_values, double* e
         (<vd*>evidence)[v] = vd_exp((<const vd*>logs)[v])
 
 
+def symbol_tables(const double[:, ::1] probabilities):
+    """For Symbols: each symbol's logarithms and evidence, and the logarithm of what those were divided by."""
+    cdef Py_ssize_t symbol, k, n_states = probabilities.shape[0], n_symbols = probabilities.shape[1]
+    tables, shifts = np.empty((2, n_symbols + 1, round_up(n_states, D_LANES))), np.empty(n_symbols + 1)
+    cdef double[:, :, ::1] out = tables
+    cdef double* shift = <double*>address(shifts)
+    cdef double top, share
+    for symbol in range(n_symbols + 1):
+        top = symbol == n_symbols
+        for k in range(n_states if symbol < n_symbols else 0):
+            top = max(top, probabilities[k, symbol])
+        shift[symbol] = log(top)
+        for k in range(out.shape[2]):
+            share = 0 if k >= n_states or top == 0 else probabilities[k, symbol] / top if symbol < n_symbols else 1
+            out[0, symbol, k], out[1, symbol, k] = log(share) if share else -INFINITY, share if share > TINY else 0
+    return tables[0], tables[1], shifts
+
+
+cdef struct Text:  # the symbols of some rows
+    const void* values
+    bint are_integers  # int64, or else float64
+    Py_ssize_t n_rows, n_symbols
+
+
+cdef inline Py_ssize_t symbol_at(Text text, Py_ssize_t t) noexcept nogil:
+    if text.are_integers:
+        return min((<const uint64_t*>text.values)[t], <uint64_t>text.n_symbols)
+    cdef double x = (<const double*>text.values)[t]
+    return <Py_ssize_t>x if 0 <= x < text.n_symbols else text.n_symbols
+
+
+cdef inline inlined_void look_up(
+    Text text, const double* const* tables, Py_ssize_t width, vd* logs, vd* evidence, double* total
+) noexcept nogil:
+    cdef const double* symbol_logs = tables[0]
+    cdef const double* symbol_evidence = tables[1]
+    cdef const double* shifts = tables[2]
+    cdef Py_ssize_t t, v, symbol
+    cdef double shift = 0
+    for t in range(text.n_rows):
+        symbol = symbol_at(text, t)
+        shift += shifts[symbol]
+        for v in range(width):
+            logs[t * width + v] = vd_load(symbol_logs + (symbol * width + v) * D_LANES)
+            if evidence:
+                evidence[t * width + v] = vd_load(symbol_evidence + (symbol * width + v) * D_LANES)
+    total[0] = shift
+
+
 cdef class Symbols(Emissions):
     """The tables have a row for each symbol, and a last one for a missing symbol. So have the sums."""
 
-    cdef const double* logs
-    cdef const double* evidence
-    cdef const double* shifts
+    cdef const double* tables[3]
     cdef Py_ssize_t n_symbols
+    cdef bint are_integers
 
-    def __init__(self, X, Py_ssize_t n_states, logs, evidence, shifts):
-        Emissions.__init__(self, X, n_states, logs, evidence, shifts)
-        self.logs, self.evidence = <double*>address(logs), <double*>address(evidence)
-        self.shifts, self.n_symbols = <double*>address(shifts), len(shifts) - 1
-        self.n_sums, self.row_cost = len(shifts) * self.stride, self.stride
+    def __init__(self, X, Py_ssize_t n_states, tuple tables):
+        Emissions.__init__(self, X, n_states, tables)
+        for i in range(3):
+            self.tables[i] = <double*>address(tables[i])
+        self.n_symbols, self.are_integers = len(tables[0]) - 1, X.dtype.kind == "i"
+        self.n_sums, self.row_cost = (self.n_symbols + 1) * self.stride, self.stride
 
     cdef double weigh(
         self, Py_ssize_t start, Py_ssize_t n_rows, double* logs, double* evidence, void* work
     ) noexcept nogil:
-        cdef Py_ssize_t t, v, symbol, width = self.stride // D_LANES
-        cdef double total = 0
-        for t in range(n_rows):
-            symbol = symbol_of(self.X[start + t], self.n_symbols)
-            total += self.shifts[symbol]
-            for v in range(width):
-                (<vd*>logs)[t * width + v] = vd_load(self.logs + (symbol * width + v) * D_LANES)
-                if evidence:
-                    (<vd*>evidence)[t * width + v] = vd_load(self.evidence + (symbol * width + v) * D_LANES)
+        cdef Text text = Text(self.X + start, self.are_integers, n_rows, self.n_symbols)
+        cdef double total
+        if self.stride == D_LANES:
+            look_up(text, self.tables, 1, <vd*>logs, <vd*>evidence, &total)
+        else:
+            look_up(text, self.tables, self.stride // D_LANES, <vd*>logs, <vd*>evidence, &total)
         return total
 
     cdef void tally(
         self, Py_ssize_t start, Py_ssize_t n_rows, const double* posteriors, double* sums, void* work
     ) noexcept nogil:
+        cdef Text text = Text(self.X + start, self.are_integers, n_rows, self.n_symbols)
         cdef Py_ssize_t t, v, symbol, width = self.stride // D_LANES
         for t in range(n_rows):
-            symbol = symbol_of(self.X[start + t], self.n_symbols)
+            symbol = symbol_at(text, t)
             for v in range(width):
                 (<vd*>sums)[symbol * width + v] += (<const vd*>posteriors)[t * width + v]
-
-
-cdef inline Py_ssize_t symbol_of(double x, Py_ssize_t n_symbols) noexcept nogil:
-    return <Py_ssize_t>x if 0 <= x < n_symbols else n_symbols
 
 
 cdef class Counts(Emissions):

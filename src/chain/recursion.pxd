@@ -197,7 +197,7 @@ cdef inline inlined_void scaled_steps(
 
 
 cdef inline bint walk_scaled(Walk* walks, int n_walks, Py_ssize_t n_rows, vd* spare) noexcept nogil:
-    """Takes one or two walks in step, so that each fills the other's waits. Returns whether scaling was safe."""
+    """Returns whether scaling was safe. Two narrow walks go in step, so that each fills the other's waits."""
     cdef const Moves* moves = walks.moves
     cdef const vd* last
     cdef bint safe = True
@@ -208,8 +208,9 @@ cdef inline bint walk_scaled(Walk* walks, int n_walks, Py_ssize_t n_rows, vd* sp
         scaled_steps(walks, n_walks, n_rows, 1, &safe)
     elif moves.width == 2:
         scaled_steps(walks, n_walks, n_rows, 2, &safe)
-    else:
-        scaled_steps(walks, n_walks, n_rows, moves.width, &safe)
+    else:  # there is little to wait for, and one matrix at a time suits the cache
+        for w in range(n_walks):
+            scaled_steps(walks + w, 1, n_rows, moves.width, &safe)
     for w in range(n_walks if safe else 0):  # no step has tested what the last row lost
         last = walks[w].leaving + (n_rows - 1) * walks[w].leaving_step
         if n_walks == 2 and walks[1 - w].entry:

@@ -335,7 +335,7 @@ cdef class Trellis:
         self.task, self.emissions = task, emissions
         for d in range(2 if self.is_cut or task == SMOOTH else 1):
             set_moves(self.moves + d, &matrix[0, 0], 1 if d else n, n if d else 1)
-            set_first(self.moves + d, NULL if d else &start[0], self.queue)
+            set_first(self.moves + d, <double*>&start[0] if d == FORWARD else NULL, self.queue)
         with nogil:
             self.attempt(True)
             if self.is_cut and not self.messages_hold():
@@ -423,17 +423,3 @@ cdef int smooth_block(void* job, Py_ssize_t slot, int worker) except -1 nogil:
 cdef int decode_block(void* job, Py_ssize_t s, int worker) except -1 nogil:
     (<Trellis>job).decode_segment((<Trellis>job).bench(worker), s, -1)
     return 0
-
-
-def draw_path(const double[:, ::1] cumulative, const double[::1] uniforms, Py_ssize_t state):
-    """`state`, and one more state per uniform number. Each row of `cumulative` ends in 1."""
-    path = np.empty(uniforms.shape[0] + 1, np.intp)
-    cdef Py_ssize_t[::1] out = path
-    cdef Py_ssize_t t
-    out[0] = state
-    for t in range(uniforms.shape[0]):
-        state = 0
-        while state < cumulative.shape[1] - 1 and cumulative[out[t], state] <= uniforms[t]:
-            state += 1
-        out[t + 1] = state
-    return path

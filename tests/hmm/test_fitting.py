@@ -269,6 +269,15 @@ def test_bad_fits(model, X, cause):
         model.score(X)
 
 
+@pytest.mark.parametrize("dtype", [np.int64, np.int8, np.float32])
+def test_unknown_symbols_in_a_query(random_model, dtype):
+    model = random_model("categorical", 2)
+    assert model.score(np.array([[0], [3]], dtype)) == model.score([[0.0], [3.0]])
+    for symbol in (-1, 4):
+        with pytest.raises(ValueError, match="symbol"):
+            model.score(np.array([[0], [symbol]], dtype))
+
+
 def test_too_many_symbols_are_refused():
     with pytest.raises(MemoryError, match="symbols"):
         CategoricalHMM().fit([[2**45]])

@@ -137,9 +137,12 @@ def test_rare_moves_and_outliers(leaving, short_pieces):
 
 def test_a_wrong_guess_is_caught(short_pieces):
     """Any moderate belief gives way within a run-up, but the true one is too firm."""
-    model = line_model([0, 4], np.eye(2), [0.5, 0.5])
-    model.transmat_ = np.array([[1, 0], [1e-200, 1.0]])
-    check(model, np.r_[np.zeros(560), np.full(40, 4.0), np.zeros(20), np.full(580, 4.0)][:, None])
+    model = line_model([0, 4], [[1, 1e-300], [0.5, 0.5]])
+    X = np.r_[np.zeros(560), np.full(60, 4.0), np.zeros(580)][:, None]
+    check(model, X)
+    with counting() as work:
+        model.score(X)
+    assert work["chain steps"] > 2 * len(X)
 
 
 def test_a_long_gap_in_a_slow_chain(short_pieces):

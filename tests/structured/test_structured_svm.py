@@ -156,6 +156,15 @@ def test_a_sequence_of_weight_zero_is_dropped():
     assert_array_equal(flat(weighted), flat(StructuredSVM().fit(X[3:], y[3:], LENGTHS[1:])))
 
 
+def test_a_class_of_weight_zero_is_dropped():
+    X, y = words()
+    weighted = StructuredSVM().fit(X, np.r_[-1, -1, -1, y[3:]], LENGTHS, [0] + [1] * 7)
+    dropped = StructuredSVM().fit(X[3:], y[3:], LENGTHS[1:])
+    assert_array_equal(weighted.classes_, [-1, 0, 1, 2])
+    assert_array_equal(weighted.coef_[1:], dropped.coef_)
+    assert_array_equal(weighted.predict(-X, LENGTHS), dropped.predict(-X, LENGTHS))
+
+
 def test_without_an_intercept():
     X, y = words()
     model = StructuredSVM("multiclass", fit_intercept=False).fit(X, y)
