@@ -34,6 +34,7 @@ PARTS = {
     "Moments": "fastml._moments.summary:Moments",
     "PolynomialBasis": "fastml.linear_model._polynomial:Basis",
     "Index": "fastml._distance.index:Index",
+    "HMMMonitor": "fastml.hmm._base:Monitor",
     "KernelSample": "fastml.density._sums:Sample",
     **{f"metric.{name}": f"fastml._distance.metrics:{name}" for name in _METRICS},
     **{f"loss.{name}": f"fastml._loss.losses:{name}" for name in _LOSSES},

@@ -1,7 +1,7 @@
 """Baum-Welch, sampling and the interface."""
 
 import copy
-import pickle
+import io
 
 import numpy as np
 import pytest
@@ -11,6 +11,7 @@ from scipy.special import softmax
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
+import fastml
 from fastml.hmm import GMMHMM, CategoricalHMM, GaussianHMM, PoissonHMM
 
 FORMS = ("diag", "spherical", "full", "tied")
@@ -99,7 +100,9 @@ def test_fit_from_scratch_matches_the_truth(random_model, kind):
     assert model.monitor_.converged
     assert np.diff(model.monitor_.history).min() > -1e-7
     assert model.score(X) > truth.score(X) - (15 if kind.startswith("mixture") else 0)
-    assert pickle.loads(pickle.dumps(model)).score(X) == model.score(X)
+    fastml.save(model, file := io.BytesIO())
+    loaded = fastml.load(io.BytesIO(file.getvalue()))
+    assert (loaded.score(X), loaded.monitor_) == (model.score(X), model.monitor_)
 
 
 def test_components_that_lie_apart_but_occur_together():

@@ -7,6 +7,7 @@ as usual, and then read its values as whole numbers.
 import numpy as np
 
 from fastml import hmm
+from fastml._storage.classes import PARTS
 
 
 class OneSequence:
@@ -49,3 +50,6 @@ class GMMHMM(OneSequence, hmm.GMMHMM):
 
 
 ADAPTERS = {getattr(hmm, kind.__name__): kind for kind in (CategoricalHMM, PoissonHMM, GaussianHMM, GMMHMM)}
+PARTS.update(
+    {f"test.{kind.__name__}": f"{__name__}:{kind.__name__}" for kind in ADAPTERS.values()}
+)  # to be saved

@@ -83,7 +83,7 @@ def altered(value, path="model"):
             yield from (
                 (where, value | {key: other}) for where, other in altered(value[key], f"{path}.{key}")
             )
-    elif type(value).__module__.startswith("fastml.") and not isinstance(value, tuple):
+    elif type(value).__module__.startswith(("fastml.", "promises.")) and not isinstance(value, tuple):
         for where, state in altered(value.__getstate__(), path):
             yield where, Forged(value, state)
 
