@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from fastml._distance.matrices import BLOCK_VALUES, slices, stored_as
-from fastml._distance.metrics import Kind, Metric
+from fastml._distance.metrics import Haversine, Kind, Metric
 from fastml._distance.planner import plan
 from fastml._distance.searchers import Searcher
 from fastml._native.collect import Neighbors, TooManyNeighbors
@@ -68,6 +68,10 @@ class Index:
             state["rows"], "rows", sparse="csr", allow_nan=self.metric.kind == Kind.NAN_SQUARED
         )
         (self.n_rows, self.width), self.sparse = self._rows.shape, issparse(self._rows)
+        if isinstance(self.metric, Haversine):  # two angles are kept as a point in space
+            if self.width != 3:
+                raise ValueError("The rows of a haversine index must have 3 coordinates.")
+            self.width = 2
         if self.kept is not None:
             self.kept = np.unique(np.arange(self.n_rows)[self.kept])
         self.size = self.n_rows if self.kept is None else len(self.kept)
