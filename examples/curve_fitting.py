@@ -9,8 +9,11 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures
 
 from fastml.linear_model import BayesianLinearRegression, PolynomialRegression
+from fastml.plot import plot_band
 
 NOISE = 0.3
 GRID = np.linspace(0, 1, 300)[:, None]
@@ -21,11 +24,15 @@ def sample(x: NDArray[Any], rng: np.random.Generator) -> Sample:
     return x[:, None], np.sin(2 * np.pi * x) + rng.normal(0, NOISE, len(x))
 
 
-def draw_fit(axes: Any, title: str, data: Sample, fitted: NDArray[Any]) -> None:
+def draw_data(axes: Any, title: str, data: Sample) -> None:
     axes.plot(GRID, np.sin(2 * np.pi * GRID), color="tab:green", label="sin(2πx)")
-    axes.plot(GRID, fitted, color="tab:red", label="fit")
     axes.scatter(*data, facecolor="none", edgecolor="tab:blue", label="training points", zorder=3)
-    axes.set(title=title, xlabel="x", ylim=(-1.8, 1.8))
+    axes.set(title=title, xlabel="x", xlim=(-0.05, 1.05), ylim=(-1.8, 1.8))
+
+
+def draw_fit(axes: Any, title: str, data: Sample, fitted: NDArray[Any]) -> None:
+    draw_data(axes, title, data)
+    axes.plot(GRID, fitted, color="tab:red", label="fit")
 
 
 def draw_errors(axes: Any, label: str, models: dict[int, Any], train: Sample, test: Sample) -> None:
@@ -40,10 +47,9 @@ def draw_errors(axes: Any, label: str, models: dict[int, Any], train: Sample, te
 
 def draw_band(axes: Any, data: Sample) -> None:
     model = BayesianLinearRegression(prior_covariance=2000.0, noise_variance=NOISE**2, fit_intercept=False)
-    powers = np.arange(10)
-    mean, deviation = model.fit(data[0] ** powers, data[1]).predict(GRID**powers, return_std=True)
-    axes.fill_between(GRID[:, 0], mean - deviation, mean + deviation, color="tab:red", alpha=0.15, lw=0)
-    draw_fit(axes, "Bayesian, degree 9: mean ± deviation", data, mean)
+    curve = make_pipeline(PolynomialFeatures(9), model).fit(*data)
+    plot_band(curve, GRID, levels=0.68, color="tab:red", ax=axes)
+    draw_data(axes, "Bayesian, degree 9, with 68% band", data)
 
 
 def decayed(log_alpha: int) -> PolynomialRegression:
