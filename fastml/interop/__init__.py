@@ -1,5 +1,8 @@
-"""Converts fitted models to scikit-learn's own classes, for tools that take no others."""
+"""Converts fitted models to and from scikit-learn's own classes, for tools that take no others.
 
-from fastml.interop._sklearn import to_sklearn
+Only this package may use scikit-learn's estimators and private names.
+"""
 
-__all__ = ["to_sklearn"]
+from fastml.interop._convert import from_sklearn, to_sklearn
+
+__all__ = ["from_sklearn", "to_sklearn"]

@@ -53,6 +53,7 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
     def _fit_checked(self, X: Matrix, data: Labelled) -> None:
         same_classes = np.array_equal(getattr(self, "classes_", ()), data.classes)
         self.classes_, self.class_weight_ = data.classes, data.class_weights
+        self.__dict__.pop("_from_sklearn", None)
         task = self._pairs_task(data)
         previous = self._previous_coefficients(len(data.classes) - 1, task.ids, X.shape[0])
         if same_classes and previous is not None:
@@ -120,6 +121,10 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
     def _has_probabilities(self) -> bool:
         return bool(self.probability) and self.probability != "deprecated"
 
+    def _predicts_most_probable(self) -> bool:
+        """A model that was converted from scikit-learn's counts votes, as it did there."""
+        return self._has_probabilities() and len(self.probA_) > 0 and "_from_sklearn" not in self.__dict__
+
     def _check_probabilities(self) -> bool:
         if not self._has_probabilities():
             raise AttributeError("predict_proba needs probability=True.")
@@ -148,7 +153,7 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties=True needs decision_function_shape='ovr'.")
         X, k = self._queries(X), len(self.classes_)
-        if self._has_probabilities() and len(self.probA_):
+        if self._predicts_most_probable():
             return self.classes_[self._probabilities(X).argmax(axis=1)]
         if self.break_ties and k > 2:
             return self.classes_[self._class_scores(X).argmax(axis=1)]
