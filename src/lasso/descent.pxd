@@ -31,8 +31,8 @@ cdef enum:
     FREE_COST = 30_000  # an active-set step this cheap is always taken
     LARGEST_FACTOR = 3000
     PATIENCE = 12  # sweeps before conjugate gradients are tried
-    CONJUGATE_ROUNDS = 3
-    CONJUGATE_STEPS = 20  # per round, which ends sooner if
+    CONJUGATE_ROUNDS = 6
+    CONJUGATE_STEPS = 60  # per round, which ends sooner if
     CONJUGATE_GAIN = 100  # the squared gradient has shrunk this many times, or
     CROSSING_SHARE = 20  # one coefficient in this many has changed sign
     CHECKPOINT_COST = 1_000_000
