@@ -127,6 +127,10 @@ CASES = [
     *cases("categorical, 3 states, 1 x 1M", sequences("CategoricalHMM", "", 3, 1, 1, 10**6)),
     *cases("categorical, 64 states, 1 x 20k", sequences("CategoricalHMM", "", 64, 1, 1, 20_000)),
     *cases("categorical, 12 states, 4000 x 20", sequences("CategoricalHMM", "", 12, 1, 4000, 20)),
+    *cases(
+        "categorical left to right, 3 states, 1 x 200k",
+        sequences("CategoricalHMM", "", 3, 1, 1, 200_000, True),
+    ),
     *cases("mixtures, 2 states, 1 x 300", sequences("GMMHMM", "diag", 2, 2, 1, 300)),
     *cases("mixtures, 5 states, 50 x 600", sequences("GMMHMM", "diag", 5, 8, 50, 600)),
     *cases("Poisson, 2 states, 1 x 100", sequences("PoissonHMM", "", 2, 1, 1, 100), quick=True),

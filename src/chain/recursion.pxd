@@ -34,7 +34,7 @@ cdef enum:
     TOP_EXPONENT = 500
     NEGLIGIBLE = -45  # the logarithm of a term, against the largest in its sum
     PANEL = 4  # vectors of a product that are summed together
-    LEVEL_ROWS = 32  # Viterbi's scores are brought back to 0 this often
+    LEVEL_ROWS = 32  # logarithms are brought back to 0 this often
 
 
 cdef struct Moves:  # of one direction
@@ -238,12 +238,18 @@ cdef inline double scaled_exit(const Walk* walk, Py_ssize_t n_rows, vd* out) noe
 cdef inline void log_product(const vd* row, const Moves* moves, vd* out) noexcept nogil:
     """out = log(exp(row) M), over the possible moves alone."""
     cdef const int32_t* sources
-    cdef vd top, term, total
+    cdef vd top, second, term, total
     cdef Py_ssize_t v, s
     for v in range(moves.width):
-        sources, top, total = moves.sources + v * (moves.n_states + 1), vd_splat(LOWEST), vd_splat(0)
+        sources = moves.sources + v * (moves.n_states + 1)
+        top = second = vd_splat(-INFINITY)
         for s in range(1, sources[0] + 1):
-            top = vd_max(top, vd_splat(get(row, sources[s])) + moves.logs[sources[s] * moves.width + v])
+            term = vd_splat(get(row, sources[s])) + moves.logs[sources[s] * moves.width + v]
+            top, second = vd_max(top, term), vd_max(second, vd_min(top, term))
+        if not vl_bits(vd_lt(top + vd_splat(NEGLIGIBLE), second)):  # one term is the whole of each sum
+            out[v] = top
+            continue
+        top, total = vd_max(top, vd_splat(LOWEST)), vd_splat(0)
         for s in range(1, sources[0] + 1):
             term = vd_splat(get(row, sources[s])) + moves.logs[sources[s] * moves.width + v] - top
             if vl_bits(vd_lt(vd_splat(NEGLIGIBLE), term)):
@@ -271,14 +277,17 @@ cdef inline inlined_void log_steps(Walk* walk, Py_ssize_t n_rows, Py_ssize_t wid
                 log_product(leaving - walk.leaving_step, moves, arriving)
         for v in range(width):
             leaving[v] = arriving[v] + logs[v]
-        if not best or (n_rows - 1 - t) % LEVEL_ROWS == 0:
+        if (n_rows - 1 - t) % LEVEL_ROWS == 0:
             walk.shift += level(leaving, width)
         logs, arriving, leaving = logs + walk.step, arriving + walk.arriving_step, leaving + walk.leaving_step
 
 
 cdef inline void walk_in_logs(Walk* walk, Py_ssize_t n_rows) noexcept nogil:
-    """The largest to leave each row is 0."""
-    log_steps(walk, n_rows, walk.moves.width, False)
+    """The largest to leave the last row is 0."""
+    if walk.moves.width == 1:
+        log_steps(walk, n_rows, 1, False)
+    else:
+        log_steps(walk, n_rows, walk.moves.width, False)
 
 
 cdef inline void walk_best(Walk* walk, Py_ssize_t n_rows) noexcept nogil:

@@ -117,8 +117,9 @@ cdef inline void smooth_in_logs(const Lattice* lattice, const Moves* moves, vd* 
             posterior[v] = vd_exp(posterior[v])
             posterior[v] = vd_select(vd_lt(posterior[v], vd_splat(FAINT)), vd_splat(0), posterior[v])
             total += posterior[v]
+        total = vd_splat(1 / vd_sum(total))
         for v in range(width):
-            posterior[v] /= vd_splat(vd_sum(total))
+            posterior[v] *= total
         for v in range(width if counts and t < lattice.n_moves else 0):
             sources = moves.sources + v * (moves.n_states + 1)
             for s in range(1, sources[0] + 1):
