@@ -1,6 +1,7 @@
 """Solvers that only multiply by X, for problems whose scatter would be too large to factor."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 import scipy.optimize
@@ -27,7 +28,7 @@ def _prepare(problem: Problem, summary: Moments) -> tuple[Matrix, Array, Array, 
     weights = np.ones(len(problem.Y)) if problem.weights is None else problem.weights
     weighted = (problem.Y - summary.origin[d:] - summary.offset[d:]) * weights[:, None]
     right_sides = (X.T @ weighted).T - np.outer(weighted.sum(axis=0), mean)
-    return X, mean, weights, np.ascontiguousarray(right_sides)
+    return X, mean, weights, right_sides
 
 
 def _finish(summary: Moments, coef: Array, method: str, iterations: Array, max_iter: int) -> Solution:
@@ -53,9 +54,16 @@ def conjugate_gradients(problem: Problem, alphas: Array, tol: float, max_iter: i
     squares = summary.squares[:d]
     unlike = squares.max() > MOST_PLAIN_RATIO * squares.min(where=squares > 0, initial=np.inf)
     precondition = alphas.all() or unlike
-    coef, iterations = sparse_ridge.solve(
-        *(X, weights, mean, squares, alphas, right_sides),
-        *(max(tol, SMALLEST_TOL), max_iter, bool(precondition), thread_count()),
+    used: Any = slice(None)
+    if (
+        0 < np.count_nonzero(squares) < d / 2
+    ):  # as with hashed features, where the empty columns would dominate
+        used = np.flatnonzero(squares)
+        X = X[:, used]
+    system = X, weights, mean[used], squares[used], alphas, np.ascontiguousarray(right_sides[:, used])
+    coef = np.zeros_like(right_sides)
+    coef[:, used], iterations = sparse_ridge.solve(
+        *system, max(tol, SMALLEST_TOL), max_iter, bool(precondition), thread_count()
     )
     return _finish(summary, coef, "sparse_cg", iterations, max_iter)
 

@@ -21,6 +21,7 @@ Result = TypeVar("Result")
 
 CHUNK_VALUES = 1 << 17  # of the arrays that NumPy makes for a chunk of rows: about the size of L2
 FEWEST_CHUNK_ROWS = 256
+FAR = 8  # deviations from the origin, at which a sparse column is worth centring
 NARROW = 64  # up to this many columns, the d x d system is cheap however few the rows
 
 
@@ -132,13 +133,14 @@ class Problem:
         return X, Y
 
     def near_origin(self, summary: Moments) -> tuple[Matrix, Array]:
-        """A sparse X in float64 with its full columns centred, and the mean that is left in the others.
+        """A sparse X in float64 with its distant columns centred, and the mean that is left in the others.
 
         Only a column without zeros can lie far from the origin, and centring it fills nothing in.
         """
         X, d = self.X.astype(np.float64, copy=False), self.n_columns
-        full = np.bincount(X.indices, minlength=d) == X.shape[0]
+        full = summary.weight * summary.mean[:d] ** 2 > FAR**2 * summary.squares[:d]
         if full.any():
+            full &= np.bincount(X.indices, minlength=d) == X.shape[0]
             X = X.copy()
             X.data -= (summary.origin[:d] * full)[X.indices]
             X.data -= (summary.offset[:d] * full)[X.indices]

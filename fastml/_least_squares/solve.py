@@ -24,7 +24,7 @@ def _prefers_iteration(problem: Problem) -> bool:
         return False
     lengths = np.bincount(X.indices, minlength=d) if problem.is_wide else np.diff(X.indptr)
     direct = np.square(lengths, dtype=float).sum() / 2 + side**3 / 3 / FLOPS_PER_SPARSE_PRODUCT + 8 * side**2
-    return bool(direct > 2 * TYPICAL_ITERATIONS * (X.nnz + d) * problem.Y.shape[1])
+    return bool(direct > 2 * TYPICAL_ITERATIONS * (X.nnz + d) * max(1, problem.Y.shape[1] / 3))
 
 
 def _for_each_alpha(solver: Callable[[float], Solution], alphas: Array) -> Solution:

@@ -12,6 +12,7 @@ from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array
 
 MOST_CONDITION = 1e8  # of XX' + alpha I. Beyond it, X itself is decomposed
+MOST_NORM_RATIO = 1e4  # between columns, for the ordinary SVD
 NULL_TOLERANCE = 1e-12  # the rounding of an eigenvector, up to that condition
 
 
@@ -67,8 +68,7 @@ class Dual:
             return left[:, ~small], squares[~small], None
         X = self.problem.centred(self.summary)[0] if self.problem.is_sparse else self.X
         require_memory(24 * X.size, "The SVD of X")
-        scaled = np.linalg.svd(X / norms, compute_uv=False)
-        left, values, right = graded_svd(X, int(np.count_nonzero(scaled > RANK_TOLERANCE * scaled[0])))
+        left, values, right = graded_svd(X)
         return left, values**2, right
 
     def coef(self, left: Array, squares: Array, right: Array | None, gains: Array) -> Array:
@@ -79,17 +79,32 @@ class Dual:
         return self.combine((turned @ left.T).reshape(-1, len(left))).reshape(*turned.shape[:-1], -1)
 
 
-def graded_svd(matrix: Array, rank: int) -> tuple[Array, Array, Array]:
-    """U, s and V' by Jacobi's method, whose accuracy does not depend on the columns' units."""
-    if len(matrix) > matrix.shape[1]:
-        right, values, left = graded_svd(matrix.T, rank)
-        return left.T, values, right.T
-    if not rank:
+def graded_svd(matrix: Array, rank: int | None = None) -> tuple[Array, Array, Array]:
+    """U, s and V', up to the rank that the columns have when scaled alike.
+
+    Columns of very unlike units take Jacobi's method, which is slower, but whose accuracy they do not harm.
+    """
+    norms = np.linalg.norm(matrix, axis=0)
+    if not norms.any():
         return np.empty((len(matrix), 0)), np.empty(0), np.empty((0, matrix.shape[1]))
-    values, right, left, work, _, failed = lapack.dgejsv(matrix.T, joba=2, jobp=0)
+    if norms.max() < MOST_NORM_RATIO * norms[norms > 0].min():
+        left, values, right = np.linalg.svd(matrix, full_matrices=False)
+        scaled = values
+    else:
+        left, values, right = _jacobi_svd(matrix)
+        scaled = values if rank else np.linalg.svd(matrix / np.where(norms > 0, norms, 1), compute_uv=False)
+    rank = rank or int(np.count_nonzero(scaled > RANK_TOLERANCE * scaled[0]))
+    return left[:, :rank], values[:rank], right[:rank]
+
+
+def _jacobi_svd(matrix: Array) -> tuple[Array, Array, Array]:
+    if len(matrix) < matrix.shape[1]:
+        right, values, left = _jacobi_svd(matrix.T)
+        return left.T, values, right.T
+    values, left, right, work, _, failed = lapack.dgejsv(matrix, joba=2, jobp=0)
     if failed:
         raise np.linalg.LinAlgError("The singular value decomposition of X did not converge.")
-    return left[:, :rank], values[:rank] * (work[0] / work[1]), right[:, :rank].T
+    return left, values * (work[0] / work[1]), right.T
 
 
 def solve_wide(dual: Dual, alpha: float) -> Solution:

@@ -111,7 +111,8 @@ def _sparse_classes(
     pooled: bool,
     n_threads: int,
 ) -> tuple[Array, Array, Array, Array]:
-    check_matrix(X, sparse="csr")
+    if weights is not None and not weights.all():  # the sums will not see every row
+        check_matrix(X, sparse="csr")
     weights = np.ones(X.shape[0]) if weights is None else weights
     p = X.shape[1] + (0 if targets is None else targets.shape[1])
     totals, origins, offsets = np.zeros(n_classes), np.zeros((n_classes, p)), np.zeros((n_classes, p))
@@ -133,12 +134,13 @@ def _sparse(X: Matrix, targets: Array, weights: Array, form: Form, n_threads: in
     can be centred afterwards at the cost of one bit. The other columns are treated as dense.
     """
     d, total = X.shape[1], weights.sum()
-    stored_weights = np.repeat(weights, np.diff(X.indptr))
-    filled = np.flatnonzero(np.bincount(X.indices, stored_weights, d) > total / 2)
+    stored, sums, squares = sparse_gram.column_sums(X, weights)
+    filled = np.flatnonzero(stored > total / 2)
     origin, offset = np.zeros((2, d + targets.shape[1]))
-    offset[:d] = X.T @ weights / total
+    offset[:d] = sums / total
     if form == "diagonal":
-        spread = np.bincount(X.indices, stored_weights * X.data * X.data, len(offset)) - total * offset**2
+        spread = np.zeros_like(offset)
+        spread[:d] = squares - sums * offset[:d]
     else:
         spread = np.outer(offset, offset)
         spread *= -total

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import scipy.linalg
+from scipy.linalg import lapack
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
@@ -163,8 +163,8 @@ class BayesianLinearRegression(BayesianRegressor):
         root = _covariance_root(_prior_array(self.prior_covariance, "prior_covariance", d, 2))
         rows, targets = summary.spread[:, :d], summary.spread[:, d]
         data = np.column_stack([rows @ root, targets - rows @ mean]) / np.sqrt(noise)
-        upper = np.linalg.qr(np.vstack([data, np.eye(d, d + 1)]), mode="r")
-        self._root = scipy.linalg.solve_triangular(upper[:d, :d], root.T, trans="T")  # its square is sigma_
+        upper = lapack.dgeqrf(np.vstack([data, np.eye(d, d + 1)]))[0]  # only its upper triangle is read
+        self._root = lapack.dtrtrs(upper[:d, :d], root.T, trans=1)[0]  # its square is sigma_
         coef = (mean + upper[:d, d] @ self._root)[None]
         set_coefficients(self, coef, intercepts(summary, coef), flat=True)
         self.sigma_, self.X_offset_ = self._root.T @ self._root, summary.mean[:d]
@@ -247,6 +247,7 @@ class BayesianRidge(Reporting, BayesianRegressor):
     alpha_init: float | None
     lambda_init: float | None
     compute_score: bool
+    scores_: Any
 
     def __init__(
         self,
@@ -283,10 +284,11 @@ class BayesianRidge(Reporting, BayesianRegressor):
     def _maximise(self, loadings: Array, unexplained: float, summary: Moments) -> Array:
         """Sets the precisions, and returns the coefficients. Everything else is along the singular vectors."""
         squares, weight, explained = self._squares, summary.weight, loadings**2 / self._squares
-        alpha, lambda_ = np.float64(self.alpha_), np.float64(self.lambda_)
+        alpha: Any = np.float64(self.alpha_)
+        lambda_: Any = np.float64(self.lambda_)
         progress, scores = self._progress(self.max_iter, "iterations"), []
 
-        def posterior() -> tuple[Array, float, float, float]:
+        def posterior() -> tuple[Array, ...]:
             precisions = alpha * squares + lambda_
             turned, left = alpha * loadings / precisions, lambda_ / precisions
             size, errors = turned @ turned, unexplained + explained @ (left * left)
@@ -348,7 +350,9 @@ class BayesianRidge(Reporting, BayesianRegressor):
 
     def _variances(self, centred: Array) -> Array:
         rank, d = self._axes.shape
-        variances = 1 / self.alpha_ + (_row_squares(linear_scores(centred, self._root)) if rank else 0)
+        variances = 1 / self.alpha_ + _row_squares(
+            linear_scores(centred, self._root) if rank else centred[:, :0]
+        )
         if rank == d:
             return variances
         outside = (

@@ -157,6 +157,7 @@ class PolynomialRegression(MultiOutputMixin, RegressorMixin, Estimator):
     degree: int
     alpha: float
     penalize_intercept: bool
+    _coef: Array
 
     def __init__(self, degree: int = 2, *, alpha: float = 0.0, penalize_intercept: bool = False) -> None:
         self._store(locals())

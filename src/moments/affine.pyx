@@ -54,22 +54,31 @@ cdef inline Py_ssize_t winner(const Job* job, const double* products) noexcept n
 
 cdef void emit(Job* job, Py_ssize_t first, Py_ssize_t n, const double* products) noexcept nogil:
     """`products` has a padded row for each of n rows."""
-    cdef Py_ssize_t i, c, k = job.k, step = padded(k)
+    cdef Py_ssize_t i, c, whole, k = job.k, step = padded(k)
+    cdef double* scores = job.scores + first * k if job.scores else NULL
+    cdef const double* intercept = job.intercept
     cdef bint suspect = False
     for i in range(n):
         suspect |= products[i * step] - products[i * step] != 0
     if suspect:
         job.suspect = True
-    if job.scores and k == 1:
+    if scores and k == 1:
         for i in range(n):
-            job.scores[first + i] = products[i * step] + job.intercept[0]
-    elif job.scores:
-        for i in range(n):
+            scores[i] = products[i * step] + intercept[0]
+    elif scores:
+        whole = max(0, n - (step - 1) // k)  # these rows may spill into the next, which is written later
+        for i in range(whole):
+            for c in range(step // D_LANES):
+                vd_store(
+                    scores + i * k + c * D_LANES,
+                    vd_load(products + i * step + c * D_LANES) + vd_load(intercept + c * D_LANES),
+                )
+        for i in range(whole, n):
             for c in range(k):
-                job.scores[(first + i) * k + c] = products[i * step + c] + job.intercept[c]
+                scores[i * k + c] = products[i * step + c] + intercept[c]
     elif k == 1:
         for i in range(n):
-            job.winners[first + i] = products[i * step] + job.intercept[0] > 0
+            job.winners[first + i] = products[i * step] + intercept[0] > 0
     else:
         for i in range(n):
             job.winners[first + i] = winner(job, products + i * step)

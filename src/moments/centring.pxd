@@ -17,15 +17,18 @@ cdef inline Py_ssize_t mean_size(Py_ssize_t width) noexcept nogil:
 
 
 cdef inline vd weighted_sum(const double* strip, Py_ssize_t n, const double* weights, vd origin) noexcept nogil:
+    """Of the rows less `origin`. NULL weights are 1."""
     cdef vd sums[4]
+    cdef vd x
     cdef Py_ssize_t i, k
     for k in range(4):
         sums[k] = vd_splat(0)
     for i in range(0, n - 3, 4):
         for k in range(4):
-            sums[k] = vd_fma(vd_splat(weights[i + k]), vd_load(strip + (i + k) * D_LANES) - origin, sums[k])
+            x = vd_load(strip + (i + k) * D_LANES) - origin
+            sums[k] = vd_fma(vd_splat(weights[i + k]), x, sums[k]) if weights else sums[k] + x
     for i in range(n - n % 4, n):
-        sums[0] = vd_fma(vd_splat(weights[i]), vd_load(strip + i * D_LANES) - origin, sums[0])
+        sums[0] = vd_fma(vd_splat(weights[i] if weights else 1), vd_load(strip + i * D_LANES) - origin, sums[0])
     return (sums[0] + sums[1]) + (sums[2] + sums[3])
 
 
@@ -35,8 +38,8 @@ cdef inline void centre_block(
     """Turns each row x into sqrt(w) (x - mean), and writes the mean, which any NaN or infinity reaches."""
     cdef double weights[BLOCK_ROWS]
     cdef double roots[BLOCK_ROWS]
-    cdef double total = 0, top = 0
-    cdef Py_ssize_t i, s, heaviest = 0
+    cdef double total = 0 if row_weights else n, top = 0
+    cdef Py_ssize_t i, k, s, heaviest = 0
     cdef double* strip
     cdef vd origin, offset
     if row_weights:
@@ -47,16 +50,18 @@ cdef inline void centre_block(
                 heaviest, top = i, weights[i]
         for i in range(BLOCK_ROWS // D_LANES):
             vd_store(roots + i * D_LANES, vd_sqrt(vd_load(weights + i * D_LANES)))
-    else:
-        total = n
-        for i in range(BLOCK_ROWS):
-            weights[i] = roots[i] = 1
     for s in range(width // D_LANES):
         strip = block + s * PITCH
         origin = vd_load(strip + heaviest * D_LANES)
-        offset = weighted_sum(strip, n, weights, origin) / vd_splat(total if total else 1)
-        for i in range(n):
-            vd_store(strip + i * D_LANES, (vd_load(strip + i * D_LANES) - origin - offset) * vd_splat(roots[i]))
+        if row_weights:
+            offset = weighted_sum(strip, n, weights, origin) / vd_splat(total if total else 1)
+            for i in range(n):
+                vd_store(strip + i * D_LANES, (vd_load(strip + i * D_LANES) - origin - offset) * vd_splat(roots[i]))
+        else:
+            offset = weighted_sum(strip, n, NULL, origin) / vd_splat(total)
+            for i in range(0, n, 2):  # a strip has room for one more row
+                for k in range(2):
+                    vd_store(strip + (i + k) * D_LANES, vd_load(strip + (i + k) * D_LANES) - origin - offset)
         vd_store(mean + s * D_LANES, origin)
         vd_store(mean + width + s * D_LANES, offset)
     mean[2 * width] = total

@@ -90,7 +90,7 @@ cdef void absorb(const Job* job, double* block, Py_ssize_t n, double* scatter, L
 cdef void read_centred(
     const Job* job, const Py_ssize_t* rows, Py_ssize_t n, double* block, double* mean
 ) noexcept nogil:
-    memset(block + (job.width // D_LANES - 1) * PITCH, 0, n * sizeof(vd))
+    """The padding in the last strip must be 0, and stays so."""
     read_rows(&job.table, rows, n, strips(block))
     centre_block(block, job.width, rows, n, job.table.weights, mean)
 
@@ -121,6 +121,7 @@ cdef int sum_part(void* context, Py_ssize_t part, int worker) except -1 nogil:
     cdef Py_ssize_t* counts
     try:
         block = <double*>take(&scratch, block_bytes(job.width) + mean_size(job.width) * sizeof(double))
+        memset(block + (job.width // D_LANES - 1) * PITCH, 0, PITCH * sizeof(double))
         waiting = <Py_ssize_t*>take(&scratch, job.n_classes * (BLOCK_ROWS + 1) * sizeof(Py_ssize_t))
         counts = <Py_ssize_t*>memset(waiting + job.n_classes * BLOCK_ROWS, 0, job.n_classes * sizeof(Py_ssize_t))
         while first < end and job.labels == NULL:
@@ -211,7 +212,7 @@ cdef int sum_by_cells(const Job* job, list memory, int n_threads) except -1:
     slab.cell_strips = CELL_COLUMNS // D_LANES * (2 if job.width > 16 * CELL_COLUMNS else 1)
     slab.n_bands = (job.width // D_LANES + slab.cell_strips - 1) // slab.cell_strips
     slab.rows = <Py_ssize_t*>reserve(memory, n_blocks * BLOCK_ROWS * sizeof(Py_ssize_t), False)
-    slab.blocks = <double*>reserve(memory, n_blocks * size, False)
+    slab.blocks = <double*>reserve(memory, n_blocks * size, True)
     slab.means = <double*>reserve(memory, n_blocks * mean_size(job.width) * sizeof(double), False)
     with nogil:
         for label in range(job.n_classes):

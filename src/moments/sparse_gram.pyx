@@ -1,14 +1,18 @@
-"""X'WX of a CSR matrix, at a cost of the squared length of each row.
+"""X'WX of a CSR matrix, at a cost of the squared length of each row, and the sums of its columns.
 
 A thread owns a band of the result's rows, and adds X's rows to it in order, so bands do not change the bits.
 """
 
 import numpy as np
 
-from libc.stdint cimport int64_t
+from libc.stdint cimport int32_t, int64_t
 
 from fastml._native.pool cimport checkpoint, parallel_for
 from runtime.arrays cimport address
+
+ctypedef fused index:
+    int32_t
+    int64_t
 
 cdef struct Job:
     const double* values
@@ -55,3 +59,31 @@ def gram(X, weights, int n_threads):
     with nogil:
         parallel_for(fill_band, &job, n_threads, n_threads)
     return result
+
+
+cdef void add_sums(
+    const double* values, const index* indices, const index* indptr, const double* weights, Py_ssize_t n, double* out
+) noexcept nogil:
+    cdef Py_ssize_t i, k
+    cdef double weight, value
+    cdef double* sums
+    for i in range(n):
+        weight = weights[i]
+        for k in range(indptr[i], indptr[i + 1]):
+            sums, value = out + 3 * <Py_ssize_t>indices[k], values[k]
+            sums[0] += weight
+            sums[1] += weight * value
+            sums[2] += weight * value * value
+
+
+def column_sums(X, weights):
+    """Per column, the sums of w, w x and w x^2 over its stored values."""
+    values, result = np.asarray(X.data, "f8"), np.zeros((X.shape[1], 3))
+    cdef const double* x = <double*>address(values)
+    cdef const double* w = <double*>address(weights)
+    cdef double* out = <double*>address(result)
+    if X.indices.itemsize == 4:
+        add_sums[int32_t](x, <int32_t*>address(X.indices), <int32_t*>address(X.indptr), w, X.shape[0], out)
+    else:
+        add_sums[int64_t](x, <int64_t*>address(X.indices), <int64_t*>address(X.indptr), w, X.shape[0], out)
+    return result.T

@@ -4,7 +4,7 @@ from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from libc.stdint cimport int32_t, int64_t
 
 from runtime.arrays cimport address
-from simd.vector cimport D_LANES, prefetch, real, vd_load_real, vd_splat, vd_store
+from simd.vector cimport D_LANES, prefetch, real, vd_load, vd_load_real, vd_splat, vd_store
 
 cdef struct Table:
     const void* values
@@ -63,27 +63,52 @@ cdef inline double* place(Layout layout, size_t j) noexcept nogil:
     return layout.values + j // D_LANES * layout.vector_step + j % D_LANES
 
 
+cdef inline void prefetch_column(const real* column, const Py_ssize_t* rows, Py_ssize_t n) noexcept nogil:
+    """The next n values, since there may be too many columns for the hardware to follow."""
+    cdef Py_ssize_t i
+    for i in range((n + 7) // 8):
+        prefetch(column + rows[n - 1] + 1 + 8 * i)
+
+
 cdef inline void read_column(
     const real* column, Py_ssize_t stride, const Py_ssize_t* rows, Py_ssize_t n, double* out, Py_ssize_t step
 ) noexcept nogil:
     cdef Py_ssize_t i
     if stride == 1:
-        for i in range(0, n, 8):  # there are too many columns for the hardware to follow
-            prefetch(column + rows[n - 1] + 1 + i)
+        prefetch_column(column, rows, n)
     for i in range(n):
         out[i * step] = column[rows[i] * stride]
 
 
-cdef inline void read_dense(
-    const Table* table, const real* values, const Py_ssize_t* rows, Py_ssize_t n, Layout out
+cdef inline void read_columns(
+    Table table, const real* first, const Py_ssize_t* rows, Py_ssize_t n, double* out, Py_ssize_t step
 ) noexcept nogil:
-    cdef Py_ssize_t i, j, v, n_vectors = table.d // D_LANES if table.column_stride == 1 else 0
+    """D_LANES columns at once, so that the stores are whole vectors."""
+    cdef double lanes[D_LANES]
+    cdef Py_ssize_t i, j
+    for j in range(D_LANES if table.row_stride == 1 else 0):
+        prefetch_column(first + j * table.column_stride, rows, n)
+    for i in range(n):
+        for j in range(D_LANES):
+            lanes[j] = first[rows[i] * table.row_stride + j * table.column_stride]
+        vd_store(out + i * step, vd_load(lanes))
+
+
+cdef inline void read_dense(
+    Table table, const real* values, const Py_ssize_t* rows, Py_ssize_t n, Layout out
+) noexcept nogil:
+    cdef Py_ssize_t i, j, v, whole = table.d - table.d % D_LANES
     cdef const real* row
-    for i in range(n if n_vectors else 0):
-        row = values + rows[i] * table.row_stride
-        for v in range(n_vectors):
-            vd_store(out.values + i * out.row_step + v * out.vector_step, vd_load_real(row + v * D_LANES))
-    for j in range(n_vectors * D_LANES, table.d):
+    if table.column_stride == 1:
+        for i in range(n):
+            row = values + rows[i] * table.row_stride
+            for v in range(whole // D_LANES):
+                vd_store(out.values + i * out.row_step + v * out.vector_step, vd_load_real(row + v * D_LANES))
+    else:
+        for v in range(whole // D_LANES):
+            j = v * D_LANES
+            read_columns(table, values + j * table.column_stride, rows, n, place(out, j), out.row_step)
+    for j in range(whole, table.d):
         read_column(values + j * table.column_stride, table.row_stride, rows, n, place(out, j), out.row_step)
 
 
@@ -103,8 +128,8 @@ cdef inline void read_rows(const Table* table, const Py_ssize_t* rows, Py_ssize_
     if table.indptr:
         read_sparse(table, rows, n, out)
     elif table.single:
-        read_dense(table, <const float*>table.values, rows, n, out)
+        read_dense(table[0], <const float*>table.values, rows, n, out)
     else:
-        read_dense(table, <const double*>table.values, rows, n, out)
+        read_dense(table[0], <const double*>table.values, rows, n, out)
     for j in range(table.n_targets):
         read_column(table.targets + j, table.n_targets, rows, n, place(out, table.d + j), out.row_step)

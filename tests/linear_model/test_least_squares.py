@@ -34,7 +34,7 @@ def test_every_shape_reaches_the_shortest_minimiser(n, d, density, alpha, interc
     coef, constant = oracle.ridge(X, Y, alpha, weights, intercept)
     for form in (np.asarray, sp.csr_array):
         model = model_for(alpha, fit_intercept=intercept, tol=1e-12).fit(form(X), Y, weights)
-        assert_allclose(model.coef_, coef, atol=1e-7)
+        assert_allclose(model.coef_, coef, atol=1e-9 * abs(coef).max())
         assert_allclose(model.intercept_, constant, atol=1e-7)
 
 
@@ -74,6 +74,18 @@ def test_nearly_dependent_columns(gap, passes):
     assert_allclose([model.intercept_, *model.coef_], oracle.exact_ridge(X, Y[:, 0]), rtol=1e-10)
     assert work["moment rows"] >= passes * len(X)
     assert bool(work["refinement rows"]) == (gap < 1)
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("n_targets", [1, 3, 6])
+def test_iterative_solver_on_groups_of_targets(n_targets):
+    rng = np.random.default_rng(0)
+    X = sp.random_array((8000, 1200), density=0.004, format="csr", rng=rng)
+    Y, alphas = rng.normal(size=(8000, n_targets)) * (np.arange(n_targets) != 1), 1.0 + np.arange(n_targets)
+    model = Ridge(alphas, tol=1e-10).fit(X, Y)
+    assert model.solver_ == "sparse_cg"
+    errors = Y - model.predict(X).reshape(Y.shape)
+    assert_allclose(errors.T @ X, alphas[:, None] * model.coef_, atol=1e-8)
 
 
 @pytest.mark.kernel
