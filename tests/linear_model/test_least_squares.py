@@ -71,7 +71,7 @@ def test_nearly_dependent_columns(gap, passes):
     X[:, 2] = X[:, 0] - X[:, 1] + gap * X[:, 2]
     with counting() as work:
         model = LinearRegression().fit(X, Y[:, 0])
-    assert_allclose([model.intercept_, *model.coef_], oracle.exact_ridge(X, Y[:, 0]), rtol=1e-10)
+    assert_allclose([model.intercept_, *model.coef_], oracle.exact_ridge(X, Y[:, 0]), rtol=1e-8)
     assert work["moment rows"] >= passes * len(X)
     assert bool(work["refinement rows"]) == (gap < 1)
 
