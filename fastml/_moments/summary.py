@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+from scipy.linalg import lapack
 
 from fastml._runtime.types import Array
 
@@ -67,5 +68,5 @@ class Moments:
 
     def _joined(self, row: Array, *spreads: Array) -> Array:
         if self.form == "factor":
-            return np.linalg.qr(np.vstack([self.spread, *spreads, row]), mode="r")
+            return np.triu(lapack.dgeqrf(np.vstack([self.spread, *spreads, row]))[0][: len(row)])
         return sum(spreads, self.spread + (np.outer(row, row) if self.form == "full" else row * row))

@@ -312,7 +312,7 @@ class BayesianRidge(Reporting, BayesianRegressor):
         for iteration in progress.count(self.max_iter):
             coef, size, errors, determined = posterior()
             lambda_ = (determined + 2 * self.lambda_1) / (size + 2 * self.lambda_2)
-            alpha = (max(weight - determined, 0) + 2 * self.alpha_1) / (errors + 2 * self.alpha_2)
+            alpha = (np.maximum(weight - determined, 0) + 2 * self.alpha_1) / (errors + 2 * self.alpha_2)
             self.n_iter_ = iteration + 1
             if not np.isfinite(alpha + lambda_):
                 raise ValueError(
