@@ -81,7 +81,7 @@ def logistic(
 ) -> list[Case]:
     """`solvers` are scikit-learn's that suit the case, and `tol` is what they need to reach the objective.
 
-    `others` names the peers for two classes. glum needs few columns, since it factorises their Hessian.
+    `others` names the peers for two classes.
     """
     shared = {"C": C, "l1_ratio": l1_ratio}
     entries = models("linear_model.LogisticRegression", **shared)
@@ -161,7 +161,7 @@ CASES = [
     *logistic("Fashion-MNIST 5k", real("fashion_mnist", 5000, scale="max"), "lbfgs newton-cg", C=0.02),
     *logistic("newsgroups3", news, "lbfgs newton-cg", C=10, tol=1e-6),
     *logistic("l1, adult", adult, "liblinear", C=0.1, l1_ratio=1, others="skglm glum"),
-    *logistic("l1, sms_spam", sms, "liblinear", l1_ratio=1, tol=1e-5, others="skglm"),
+    *logistic("l1, sms_spam", sms, "liblinear", l1_ratio=1, tol=1e-5, others="skglm glum"),
     *log_link("Poisson", 1000, 20, 100),
     *log_link("Poisson", 200_000, 40, 100_000),
     *log_link("Gamma", 1000, 20, 100),

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._glm.shard import Shard
-from fastml._loss import ClassLoss
 from fastml._native.glm_algebra import add_penalty, steepest
 from fastml._runtime.types import Array
 
@@ -57,7 +56,6 @@ class Scales:
         self.curvature = float(self.curvatures.sum())
         self.slope = max(float(slopes.sum()), LEAST_SLOPE * self.curvature)
         self.loss = self.slope * (self.slope / self.curvature)  # about what a perfect fit would gain
-        self.vanishing = isinstance(shard.loss, ClassLoss)  # whether a perfect fit has a loss of 0
         if not 0 < self.loss < np.inf:
             raise ValueError("The loss overflows or vanishes on these targets and weights. Scale them.")
         squared_spread = self.variance + penalty.l2 / self.curvature

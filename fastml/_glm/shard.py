@@ -13,6 +13,8 @@ from fastml._runtime.memory import require_memory
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Matrix
 
+NEARLY_ZERO = 1e-300  # stands in for a count of 0, which has no logarithm
+
 
 class Shard:
     """A checked matrix, its targets as floats, and positive weights or None.
@@ -28,7 +30,7 @@ class Shard:
         self.weight = float(self.n_rows if weights is None else weights.sum())
         require_memory(8 * self.n_outputs * (4 * self.n_rows + 40 * self.n_features), "The solver's arrays")
         self._derivatives = np.empty((2, self.n_outputs, self.n_rows))
-        self._importance: Array | None = None
+        self.importance: Array | None = None  # per row. The first sample takes a pass to find it
         self._passes = glm.Passes(X, intercept, self.n_outputs, thread_count())
         self._passes.set_loss(loss.formula, y, weights, self._derivatives)
 
@@ -79,6 +81,13 @@ class Shard:
         y, weights = self._distinct_targets
         return self.loss.evaluate(y, intercepts[:, np.newaxis].repeat(len(y), axis=1), weights)
 
+    @cached_property
+    def least_loss(self) -> float:
+        """That of predicting every target exactly."""
+        if isinstance(self.loss, ClassLoss):
+            return 0.0
+        return self.loss.evaluate(self.y, self.loss.link(np.maximum(self.y, NEARLY_ZERO)), self.weights).loss
+
     def moments(self) -> Array:
         """[order, feature]: the weighted sums of x and of x^2. It refuses an X that is not finite."""
         count("glm_values", self.n_values)
@@ -106,13 +115,13 @@ class Shard:
         """
         if share >= 1:
             return curvatures
-        if self._importance is None:
+        if self.importance is None:
             precision = spread**-2
-            self._importance = np.full(self.n_rows, 1 + (centre**2 * precision).sum())
-            self._plain_passes.add_quadratic(-2 * centre * precision, precision, self._importance)
+            self.importance = np.full(self.n_rows, 1 + (centre**2 * precision).sum())
+            self._plain_passes.add_quadratic(-2 * centre * precision, precision, self.importance)
             count("glm_values", self.n_values)
         curvatures = curvatures.copy()
-        glm.sample_rows(curvatures, self._importance, share * self.n_rows)
+        glm.sample_rows(curvatures, self.importance, share * self.n_rows)
         return curvatures
 
     def _grams(self, chosen: Array, weights: Array, factors: Array | None = None) -> Array:

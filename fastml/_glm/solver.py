@@ -3,8 +3,8 @@
 It has converged when both hold:
 
 - no slope along a standardised column exceeds `tol` times the rows' mean slope in the constant model;
-- the next step promises less than tol / 10 of the loss. This catches flat valleys, such as those of
-  correlated columns and of nearly separable classes.
+- the next step promises less than tol / 10 of the loss that remains. This catches flat valleys, such as
+  those of correlated columns and of nearly separable classes.
 """
 
 import math
@@ -112,8 +112,8 @@ class Descent:
     def _plan(self) -> bool:
         """Finds that it has converged, or else the next direction. Returns whether the curvature is new."""
         slope, loss = self.scales.stationarity(self.point), self.scales.loss
-        if self.scales.vanishing:
-            loss = min(max(self.point.objective, self.tol * loss), loss)
+        if self.scales.constant_loss - self.point.objective > loss / 4:  # so that little may be left
+            loss = min(max(self.point.objective - self.shard.least_loss, self.tol * loss), loss)
         idle = self.promises and self.promises[-1] < self._noise() and slope > 0.9 * self.least_slope
         self.n_idle, self.least_slope = self.n_idle + 1 if idle else 0, min(slope, self.least_slope)
         stationary, goal = slope <= self.tol, self.gap * loss

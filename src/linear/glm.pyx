@@ -18,12 +18,12 @@ from loss.formulas cimport MULTINOMIAL
 from loss.sweep cimport Job, multinomial_block, single_block
 from runtime.arrays cimport address, reserve
 from runtime.scratch cimport Scratch, release, take
-from simd.vector cimport D_LANES, vd, vd_load, vd_splat, vd_sum
+from simd.vector cimport D_LANES, vd, vd_load, vd_splat, vd_store, vd_sum
 
 cdef enum:
     CHUNK_VALUES = 2048  # half of the first-level cache
     MOST_CHUNK_ROWS = 256
-    TILED_CHUNK_ROWS = 32  # the fewest that repay loading and storing the sums of several outputs
+    TILED_CHUNK_ROWS = 48  # enough to repay loading and storing the sums of several outputs
     PART_WORK = 1 << 15  # values: the least that is worth a hand-over
     PART_RATIO = 8  # of a part's values to its features, so that adding the parts costs little
     MOST_PARTS = 128
@@ -61,47 +61,59 @@ cdef inline double total(const double* values, Py_ssize_t count) noexcept nogil:
 
 
 cdef const double* by_row(
-    const Pass* job, const double* amounts, Py_ssize_t count, double* table, double* sums
+    const Pass* job, const double* amounts, Py_ssize_t stride, Py_ssize_t count, double* table, double* sums
 ) noexcept nogil:
     """A chunk of an [output, row] array as [row, width]. Its totals are added to the intercept's sums."""
     cdef Py_ssize_t i, k, width = job.width
     for k in range(job.n_outputs):
-        sums[(job.height - 1) * width + k] += job.rows.bias * total(amounts + k * job.rows.n, count)
+        sums[(job.height - 1) * width + k] += job.rows.bias * total(amounts + k * stride, count)
         for i in range(count if width > 1 else 0):
-            table[i * width + k] = amounts[k * job.rows.n + i]
+            table[i * width + k] = amounts[k * stride + i]
     return table if width > 1 else amounts
+
+
+cdef double softmax_chunk(const Pass* job, Job* loss, double* table) noexcept nogil:
+    """Leaves `loss` pointing at a copy of the derivatives in the cache. Returns the loss."""
+    cdef Py_ssize_t i, k, count = loss.n_rows, width = job.width, stride = job.chunk_rows + PADDING
+    cdef double* raw = table + job.chunk_rows * width
+    cdef double* kept = loss.derivatives
+    for k in range(job.n_outputs):
+        for i in range(count):
+            raw[k * stride + i] = table[i * width + k]
+    loss.raw, loss.raw_stride, loss.output_stride, loss.order_stride = raw, stride, stride, stride * job.n_outputs
+    loss.derivatives, loss.totals = raw + stride * width, raw + 3 * stride * width
+    loss.scratch = loss.totals + 3 * width
+    multinomial_block(loss, 0, 0)
+    for k in range(2 * job.n_outputs):
+        memcpy(kept + k * job.rows.n, loss.derivatives + k * stride, count * sizeof(double))
+    return loss.totals[0]
 
 
 cdef double chunk_gradient(
     const Pass* job, const Chunk* chunk, Py_ssize_t first, double* table, double* sums
 ) noexcept nogil:
     """Margins, loss and gradient while the rows are in the cache. Returns the loss."""
-    cdef Py_ssize_t i, k, count = chunk.rows.n, width = job.width
+    cdef Py_ssize_t i, v, count = chunk.rows.n, width = job.width
     cdef const double* intercepts = job.coefficients + (job.height - 1) * width
-    cdef double* raw = table + job.chunk_rows * width
+    cdef double intercept = intercepts[0]
+    cdef double totals[3]
     cdef Job loss = job.loss
-    if width == 1:
+    for i in range(count if width == 1 else 0):
+        table[i] = intercept
+    for v in range(width // D_LANES):
         for i in range(count):
-            table[i] = intercepts[0]
-    else:
-        for i in range(count):
-            memcpy(table + i * width, intercepts, width * sizeof(double))
+            vd_store(table + i * width + v * D_LANES, vd_load(intercepts + v * D_LANES))
     forward(chunk, job.coefficients, width, table)
-    loss.n_rows, loss.block_rows, loss.raw, loss.raw_stride = count, count, table, job.chunk_rows
+    loss.n_rows, loss.block_rows, loss.raw, loss.totals = count, count, table, totals
     loss.y, loss.derivatives = loss.y + first, loss.derivatives + first
-    loss.totals = raw + job.chunk_rows * width
     if loss.weights != NULL:
         loss.weights += first
     if loss.formula == MULTINOMIAL:
-        for k in range(job.n_outputs):
-            for i in range(count):
-                raw[k * job.chunk_rows + i] = table[i * width + k]
-        loss.raw, loss.scratch = raw, loss.totals + 3 * width
-        multinomial_block(&loss, 0, 0)
+        totals[0] = softmax_chunk(job, &loss, table)
     else:
         single_block(&loss, 0, 0)
-    backward(chunk, by_row(job, loss.derivatives, count, table, sums), width, sums)
-    return loss.totals[0]
+    backward(chunk, by_row(job, loss.derivatives, loss.output_stride, count, table, sums), width, sums)
+    return totals[0]
 
 
 cdef int run_part(void* context, Py_ssize_t part, int worker) except -1 nogil:
@@ -122,7 +134,7 @@ cdef int run_part(void* context, Py_ssize_t part, int worker) except -1 nogil:
         if job.task == GRADIENT:
             loss += chunk_gradient(job, &chunk, first, table, sums)
         elif job.task == MOMENTS:
-            amounts = by_row(job, job.per_row + first, chunk.rows.n, table, sums)
+            amounts = by_row(job, job.per_row + first, job.rows.n, chunk.rows.n, table, sums)
             backward(&chunk, amounts, job.width, sums)
             chunk = copied(chunk, True, values)
             backward(&chunk, amounts, job.width, sums + size)
@@ -153,7 +165,7 @@ cdef class Passes:
         job.height = round_up(job.rows.d, PADDING) + 1
         job.chunk_rows = round_up(min(CHUNK_VALUES // (n_values // n + 1) + 1, <Py_ssize_t>MOST_CHUNK_ROWS), PADDING)
         if n_outputs > 1:
-            job.chunk_rows = max(job.chunk_rows, <Py_ssize_t>TILED_CHUNK_ROWS)
+            job.chunk_rows = TILED_CHUNK_ROWS
         cdef Py_ssize_t n_parts = 1, work = (n_values + 16 * n) * (1 + n_outputs // 4)
         while 2 * n_parts <= min(work // PART_WORK, n_values // (PART_RATIO * job.height), <Py_ssize_t>MOST_PARTS):
             n_parts *= 2
@@ -165,7 +177,7 @@ cdef class Passes:
             job.chunk_values = max(job.chunk_values, n_values - row_start(&job.rows, i * job.chunk_rows))
         job.chunk_values = round_up(job.chunk_values + PADDING, PADDING)
         job.sums_stride = round_up(2 * job.height * job.width + 1, PADDING)
-        job.scratch_stride = round_up(job.chunk_values + (2 * job.chunk_rows + 3 + 3 * D_LANES) * job.width, 16)
+        job.scratch_stride = round_up(job.chunk_values + 4 * (job.chunk_rows + 2 * PADDING) * job.width, 16)
         job.coefficients = <double*>reserve(self.owner, 8 * job.sums_stride, True)
         job.sums = <double*>reserve(self.owner, 8 * job.n_parts * job.sums_stride, False)
         job.scratch = <double*>reserve(self.owner, 8 * self.n_threads * job.scratch_stride, True)

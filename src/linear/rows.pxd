@@ -4,6 +4,7 @@
 
 from libc.stdint cimport int32_t, int64_t
 
+from distance.tile cimport inlined_void
 from simd.vector cimport (
     D_LANES, prefetch, real, vd, vd_fma, vd_load, vd_load_real, vd_splat, vd_store, vd_sum,
 )
@@ -105,7 +106,7 @@ cdef inline double stored_value(const Rows* rows, Py_ssize_t k) noexcept nogil:
     return (<const float*>rows.values)[k] if rows.single else (<const double*>rows.values)[k]
 
 
-cdef inline void prefetch_row(const Rows* rows, Py_ssize_t i) noexcept nogil:
+cdef inline inlined_void prefetch_row(const Rows* rows, Py_ssize_t i) noexcept nogil:
     cdef Py_ssize_t first = row_start(rows, i)
     cdef const char* values = <const char*>rows.values + first * (4 if rows.single else 8)
     prefetch(values)

@@ -8,6 +8,7 @@ from libc.string cimport memset
 from fastml._native.pool cimport checkpoint
 from linear.normal_matrix cimport DEPTH, Symmetric, add_products
 from linear.rows cimport Rows, stored_value
+from simd.vector cimport D_LANES, count_bits, vd, vd_eq, vd_load, vd_load_floats, vd_splat, vd_store, vl_bits
 
 cdef enum:
     SCATTER_RATIO = 4  # a row with fewer than one entry in so many is added entry by entry
@@ -51,6 +52,25 @@ cdef inline void gather(Rows rows, Py_ssize_t i, Selection chosen, Entries* entr
     entries.count = count
 
 
+cdef inline Py_ssize_t copy_row(const Rows* rows, Py_ssize_t i, double* out, Py_ssize_t stride) noexcept nogil:
+    """A whole dense row, padded with zeros. Returns about how many of its values are not 0."""
+    cdef Py_ssize_t j, d = rows.d, n_zeros = 0
+    cdef vd x
+    for j in range(d // D_LANES, stride // D_LANES):
+        vd_store(out + j * D_LANES, vd_splat(0))
+    for j in range(d // D_LANES):
+        if rows.single:
+            x = vd_load_floats(<const float*>rows.values + i * d + j * D_LANES)
+        else:
+            x = vd_load(<const double*>rows.values + i * d + j * D_LANES)
+        vd_store(out + j * D_LANES, x)
+        n_zeros += count_bits(vl_bits(vd_eq(x, vd_splat(0))))
+    for j in range(d % D_LANES):
+        out[d - 1 - j] = stored_value(rows, (i + 1) * d - 1 - j)
+    out[d] = rows.bias
+    return d + 1 - n_zeros
+
+
 cdef inline void scatter(Symmetric* matrix, Entries entries, double weight) noexcept nogil:
     cdef Py_ssize_t a, b
     cdef double* line
@@ -66,19 +86,25 @@ cdef inline int add_selected(
 ) except -1 nogil:
     """Every output's constant must be chosen. `entries` has room for one more than the matrix's size."""
     cdef Py_ssize_t a, i, depth = 0, stride = matrix.stride
+    cdef bint whole = chosen.factors == NULL and rows.starts == NULL and matrix.size == rows.d + 1
     cdef double* right
+    cdef vd weight
     for i in range(rows.n):
         if weights[i] != 0:
-            gather(rows[0], i, chosen, &entries)
+            right, weight = matrix.right + depth * stride, vd_splat(weights[i])
+            if whole and SCATTER_RATIO * copy_row(rows, i, right, stride) >= matrix.size:
+                entries.count = matrix.size
+            else:
+                gather(rows[0], i, chosen, &entries)
+                if SCATTER_RATIO * entries.count >= matrix.size:
+                    memset(right, 0, stride * sizeof(double))
+                    for a in range(entries.count):
+                        right[entries.numbers[a]] = entries.values[a]
             if SCATTER_RATIO * entries.count < matrix.size:
                 scatter(matrix, entries, weights[i])
             else:
-                right = matrix.right + depth * stride
-                memset(right, 0, stride * sizeof(double))
-                for a in range(entries.count):
-                    right[entries.numbers[a]] = entries.values[a]
-                for a in range(stride):
-                    matrix.left[depth * stride + a] = weights[i] * right[a]
+                for a in range(stride // D_LANES):
+                    vd_store(matrix.left + depth * stride + a * D_LANES, weight * vd_load(right + a * D_LANES))
                 depth += 1
         if depth == DEPTH or (depth and i == rows.n - 1):
             add_products(matrix, matrix.right, depth, 0)

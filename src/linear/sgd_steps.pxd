@@ -13,6 +13,7 @@
 
 from libc.math cimport INFINITY
 
+from distance.tile cimport inlined_void
 from linear.rows cimport Rows, add_as, dot_as, row_start
 from loss.formulas cimport HINGE, HUBER, LOGISTIC, SQUARED, Terms, huber, logistic, margin_terms, power, terms
 from simd.elementary cimport vd_exp, vd_log1p
@@ -79,7 +80,8 @@ cdef inline void set_rates(const Settings* s, Chunk* chunk, Py_ssize_t n_batches
         vd_store(chunk.rates + i * D_LANES, rate)
 
 
-cdef inline void fetch(const Rows* rows, const real* values, const Py_ssize_t* ids) noexcept nogil:
+cdef inline inlined_void fetch(const Rows* rows, const real* values, const Py_ssize_t* ids) noexcept nogil:
+    """Unless it is inlined at once, GCC finds that it has no effect and drops it."""
     cdef Py_ssize_t line, first = row_start(rows, ids[AHEAD])
     cdef Py_ssize_t length = min(row_start(rows, ids[AHEAD] + 1) - first, <Py_ssize_t>(PREFETCH_BYTES // sizeof(real)))
     for line in range((length * sizeof(real) + 119) >> 6):

@@ -59,6 +59,10 @@ cdef inline void store(
     cdef int lane
     if job.derivatives != NULL:
         out = job.derivatives + k * job.output_stride + i * job.row_stride
+        if job.row_stride == 1 and count >= D_LANES:
+            vd_store(out, row.gradient)
+            vd_store(out + job.order_stride, row.hessian)
+            return
         for lane in range(D_LANES):
             if count >= D_LANES or lane < count:
                 out[lane * job.row_stride] = vd_lane(row.gradient, lane)
