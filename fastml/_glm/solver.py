@@ -46,7 +46,7 @@ class Descent:
             start = coarse.point.theta
             if type(coarse.method) is type(self.method) is QuasiNewton:
                 self.method.inherit(coarse.method)
-        self.point = self._first_point(start)
+        self.point: Point = self._first_point(start)
         self._plan()
 
     def _coarse(self, columns: Columns) -> "Descent | None":

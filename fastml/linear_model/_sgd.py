@@ -155,7 +155,7 @@ class SGDClassifier(StochasticModel, LinearClassifier):
         X = _next_rows(self, X)
         self._settle_classes(classes)
         y = check_target(self, y, X.shape[0])
-        labels = self.classes_.searchsorted(y)
+        labels: Array = np.asarray(self.classes_.searchsorted(y))
         if (unknown := self.classes_.take(labels, mode="clip") != y).any():
             raise ValueError(f"y holds {y[unknown][0]!r}, which is not among the classes {self.classes_}.")
         class_weights = given_class_weights(self.class_weight, self.classes_)

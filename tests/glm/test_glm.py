@@ -199,7 +199,8 @@ def test_probabilities(k):
     scores = model.decision_function(queries)
     expected = softmax(scores if k > 1 else np.column_stack([0 * scores, scores]), axis=1)
     np.testing.assert_allclose(model.predict_proba(queries), expected, 1e-13, 1e-300)
-    assert np.isfinite(logarithms := model.predict_log_proba(queries)).all()
+    logarithms = model.predict_log_proba(queries)
+    assert np.isfinite(logarithms).all()
     np.testing.assert_allclose(np.exp(logarithms), expected, 1e-12, 1e-300)
 
 
