@@ -10,7 +10,7 @@ from fastml._distance.balls import is_norm, log_unit_volume
 from fastml._distance.index import Index
 from fastml._distance.metrics import Haversine
 from fastml._distance.resolve import METRIC, resolve
-from fastml._runtime.estimator import fitting
+from fastml._runtime.estimator import derived, fitting
 from fastml._runtime.inputs import fit_input, predict_input
 from fastml._runtime.parameters import DICT, N_JOBS, NONE, Rule, check_parameters, integer
 from fastml._runtime.threads import thread_count
@@ -70,10 +70,13 @@ class KNeighborsDensity(Density):
             raise ValueError(
                 f"The balls of the metric {self.metric!r} have no known volume. Use a norm or haversine."
             )
-        self._log_unit_volume = log_unit_volume(metric, X.shape[1])
         self._index = Index(metric, X, "auto", self.n_neighbors, thread_count(self.n_jobs))
         self.n_samples_fit_ = len(X)
         return self
+
+    @derived
+    def _log_unit_volume(self) -> float:
+        return log_unit_volume(self._index.metric, self._index.width)
 
     def score_samples(self, X: Data = None) -> Array:
         """The logarithm of the density at each row. With X=None, at each fitted row, from all the others."""

@@ -28,8 +28,7 @@ class Sample:
 
     def __init__(self, metric: Metric, X: Array, weights: Array | None, kernel: str) -> None:
         self.metric, self.sample_weight = metric, weights
-        edged = KERNELS[kernel].extent == 1 and X.shape[1] < SWEPT_FROM
-        self.leaf_size = EDGED_LEAF if edged else kernel_sums.MAX_LEAF
+        self.edged = KERNELS[kernel].extent == 1
         self._rows = None
         if type(metric) is not Metric or metric.multiplier != 1 or not metric.suits_boxes:
             self._rows = copy_rows(X)  # a tree would not hold the rows as they were given
@@ -64,7 +63,8 @@ class Sample:
         return embedded
 
     def _plant(self, X: Array) -> Cells:
-        return Cells(self.metric, self.embed(X), thread_count(), self.leaf_size, self.shares(len(X)))
+        leaf_size = EDGED_LEAF if self.edged and X.shape[1] < SWEPT_FROM else kernel_sums.MAX_LEAF
+        return Cells(self.metric, self.embed(X), thread_count(), leaf_size, self.shares(len(X)))
 
     @cached_property
     def cells(self) -> Cells:
@@ -72,17 +72,12 @@ class Sample:
         return self._plant(self._rows)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            "metric": self.metric,
-            "rows": self.data,
-            "weights": self.sample_weight,
-            "leaf_size": self.leaf_size,
-        }
+        return {"metric": self.metric, "rows": self.data, "weights": self.sample_weight, "edged": self.edged}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.metric, self._rows = state["metric"], check_matrix(state["rows"], "rows")
         self.sample_weight = check_weights(state["weights"], len(self._rows))
-        self.leaf_size = min(max(int(state["leaf_size"]), FAN), kernel_sums.MAX_LEAF)
+        self.edged = bool(state["edged"])
 
 
 class KernelSums:

@@ -96,8 +96,6 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
     def fit(self, X: Data, y: Data = None) -> Self:
         """Keep a copy of the rows X as donors."""
         self._rows = copy_rows(fit_input(self, X, allow_nan=np.isnan(self._marker)))
-        self._present = ~self._missing(self._rows)
-        self._n_donors = self._present.sum(axis=0)
         self.indicator_ = (
             Indicator(np.flatnonzero(self._n_donors < len(self._rows))) if self.add_indicator else None
         )
@@ -106,6 +104,14 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
     def _index_of(self, donors: Array) -> Index:
         metric = resolve(self.metric, {"missing_values": self._marker}, donors)
         return Index(metric, donors, "brute", self.n_neighbors, thread_count(), copy=False)
+
+    @derived
+    def _present(self) -> Array:
+        return ~self._missing(self._rows)
+
+    @derived
+    def _n_donors(self) -> Array:
+        return self._present.sum(axis=0)
 
     @derived
     def _index(self) -> Index:

@@ -94,10 +94,13 @@ class VotingClassifier(ClassifierMixin, Voting):
         ]
         self.classes_ = [classes for classes, _ in encoded] if self.outputs_2d_ else encoded[0][0]
         self._labels = np.array([labels for _, labels in encoded], np.int32)
-        self._n_classes = [len(classes) for classes, _ in encoded]
 
     def _all_classes(self) -> list[Array]:
         return list(self.classes_) if self.outputs_2d_ else [np.asarray(self.classes_)]
+
+    @derived
+    def _n_classes(self) -> list[int]:
+        return [len(classes) for classes in self._all_classes()]
 
     @derived
     def _checked_labels(self) -> Array:
