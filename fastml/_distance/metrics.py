@@ -54,6 +54,11 @@ class Metric:
     p: float = 0.0
     multiplier: float = 1.0
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An array in place of a number would broadcast, and change the shape of the embedded rows."""
+        numbers = {name: float(state[name]) for name in ("factor", "p", "multiplier")}
+        vars(self).update(state, kind=Kind(state["kind"]), root=bool(state["root"]), **numbers)
+
     def embed(self, X: Matrix) -> Matrix:
         """A checked matrix as the kernel takes it. Each row's image depends on that row alone."""
         return X if self.multiplier == 1 else X.astype(np.float64, copy=False) * self.multiplier
@@ -137,10 +142,13 @@ class Stretched(Metric):
         self.origin = frame_of(Rows(X)).origin  # subtracted first, so that an offset costs no digits
 
     def embed(self, X: Matrix) -> Matrix:
+        d = X.shape[1]
+        if self.origin.shape != (d,) or self.stretch.shape not in ((d,), (d, d)):
+            raise ValueError(f"X has {d} features, which the metric's parameters do not match.")
         require_memory(16 * X.size, "Mapping the data for this metric")
         if self.stretch.ndim == 1:
             return (X - self.origin) * self.stretch
-        mapped, zeros = np.empty(X.shape), np.zeros(X.shape[1])
+        mapped, zeros = np.empty(X.shape), np.zeros(d)
         rows, axes = Rows(X - self.origin), Rows(self.stretch)
         matrix.fill(rows, axes, Kind.PRODUCT, 0, zeros, (False, 1, False), Rows(mapped), thread_count())
         return mapped
@@ -168,7 +176,7 @@ class NanEuclidean(Metric):
             raise ValueError(
                 f"Input X contains NaN, but missing values are marked by {self.missing_values!r}."
             )
-        return np.where(self.missing_values == X, np.nan, X)
+        return np.where(float(self.missing_values) == X, np.nan, X)
 
     def finish(self, values: Array) -> Array:
         values[np.isinf(values)] = np.nan

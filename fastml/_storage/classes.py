@@ -16,17 +16,12 @@ _METRICS = (
     *("Computed", "Precomputed"),
 )
 _LOSSES = (
-    *(
-        "SquaredError",
-        "AbsoluteError",
-        "PinballLoss",
-        "HuberLoss",
-        "PoissonLoss",
-        "GammaLoss",
-        "LogisticLoss",
-        "ExponentialLoss",
-        "MultinomialLoss",
-    ),
+    *("SquaredError", "AbsoluteError", "PinballLoss", "HuberLoss", "PoissonLoss", "GammaLoss"),
+    *("LogisticLoss", "ExponentialLoss", "MultinomialLoss"),
+)
+_KERNELS = (
+    *("ConstantKernel", "WhiteKernel", "RBF", "Matern", "RationalQuadratic", "ExpSineSquared", "DotProduct"),
+    *("PairwiseKernel", "Sum", "Product", "Exponentiation"),
 )
 PARTS = {
     "Tree": "fastml.tree._structure:Tree",
@@ -35,9 +30,12 @@ PARTS = {
     "PolynomialBasis": "fastml.linear_model._polynomial:Basis",
     "Index": "fastml._distance.index:Index",
     "HMMMonitor": "fastml.hmm._base:Monitor",
+    "MissingIndicator": "fastml.impute._knn:Indicator",
     "KernelSample": "fastml.density._sums:Sample",
     **{f"metric.{name}": f"fastml._distance.metrics:{name}" for name in _METRICS},
     **{f"loss.{name}": f"fastml._loss.losses:{name}" for name in _LOSSES},
+    # scikit-learn's kernels, which a Gaussian process keeps as its parameter
+    **{f"sklearn.{name}": f"sklearn.gaussian_process.kernels:{name}" for name in _KERNELS},
     # scikit-learn's containers, which may hold fastml's estimators
     "sklearn.Pipeline": "sklearn.pipeline:Pipeline",
     "sklearn.FeatureUnion": "sklearn.pipeline:FeatureUnion",

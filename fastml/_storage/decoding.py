@@ -37,20 +37,25 @@ class Decoder:
 
     def decode(self, value: Any) -> Any:
         if type(value) is list:
-            return [self.decode(item) for item in value]
+            return self._each(value)
         if type(value) is not dict:
             return value
         ((tag, content),) = value.items()
         if tag in COLLECTIONS:
-            return COLLECTIONS[tag](self.decode(content))
+            return COLLECTIONS[tag](self._each(content))
         if tag == "dict":
-            return dict(self.decode(content))
+            return dict(map(self._each, content))
         if tag == "again":
             return self._met[content]
         if not hasattr(self, f"_read_{tag}"):
             raise ValueError(f"it holds a value of the unknown kind {tag!r}")
         self._met.append(getattr(self, f"_read_{tag}")(content))
         return self._met[-1]
+
+    def _each(self, items: Any) -> list[Any]:
+        if type(items) is not list:  # a range, say, would expand to any size
+            raise ValueError("the items of a collection are not listed")
+        return [self.decode(item) for item in items]
 
     def _read_array(self, content: list[Any]) -> Array:
         descr, shape, order = content
@@ -72,7 +77,7 @@ class Decoder:
 
     def _read_objects(self, content: list[Any]) -> Array:
         shape, items = content
-        return np.fromiter(self.decode(items), object, len(items)).reshape(shape)
+        return np.fromiter(self._each(items), object).reshape(shape)
 
     def _read_sparse(self, content: list[Any]) -> Any:
         kind, shape, *parts = content
@@ -90,13 +95,14 @@ class Decoder:
         return generator
 
     def _read_slice(self, content: list[Any]) -> slice:
-        return slice(*self.decode(content))
+        return slice(*self._each(content))
 
     def _read_range(self, content: list[Any]) -> range:
-        return range(*self.decode(content))
+        return range(*self._each(content))
 
     def _read_deque(self, content: list[Any]) -> deque[Any]:
-        return deque(*self.decode(content))
+        items, limit = content
+        return deque(self._each(items), limit)
 
     def _read_skops(self, content: list[Any]) -> Any:
         return foreign.from_bytes(self._read_bytes(content))

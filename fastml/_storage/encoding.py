@@ -18,7 +18,8 @@ from fastml._storage import foreign
 from fastml._storage.classes import name_of
 
 COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
-LEFT_OUT = ("_skl_callbacks", "_format")  # callbacks belong to the program, and the file has one version
+# Callbacks and routing requests belong to the program, and the file has one version.
+LEFT_OUT = ("_skl_callbacks", "_metadata_request", "_format")
 _TAG_OF = {kind: tag for tag, kind in COLLECTIONS.items()}
 
 
@@ -91,7 +92,7 @@ class Encoder:
                 ]
             }
         if isinstance(value, np.random.RandomState):
-            return {"random_state": self.encode(value.get_state(legacy=False))}
+            return self._random_state(value.get_state(legacy=False))
         if isinstance(value, slice | range):
             return {type(value).__name__: self._each((value.start, value.stop, value.step))}
         if isinstance(value, deque):
@@ -105,6 +106,11 @@ class Encoder:
         if callable(value) and not isinstance(value, BaseEstimator):
             raise Unstorable(f"the callable {getattr(value, '__name__', type(value).__name__)}")
         raise Unstorable(f"a {type(value).__module__}.{type(value).__qualname__}")
+
+    def _random_state(self, state: Any) -> dict[str, Any]:
+        if state["bit_generator"] != "MT19937":
+            raise Unstorable(f"a RandomState over {state['bit_generator']}")
+        return {"random_state": self.encode(state)}
 
     def _array(self, array: Array) -> dict[str, Any]:
         if array.dtype.hasobject:

@@ -143,7 +143,7 @@ class _Reader:
         for type_at in self.statements():
             for token in ("type", "discrete", "["):
                 self.expect(token)
-            if not self.token.isdecimal():
+            if not self.token.isdecimal() or len(self.token) > 18:
                 raise self.unexpected("the number of states")
             n_states = int(self.advance())
             self.expect("]")

@@ -189,7 +189,7 @@ class Isomap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def _projection(self) -> tuple[Array, Array, Array]:
         """The distances; and the axes and origin that take their squares to coordinates."""
         n, distances = self.nbrs_._index.n_rows, np.asarray(self.dist_matrix_)
-        if distances.shape != (n, n) or len(self._eigenvectors) != n:
+        if distances.shape != (n, n) or self._eigenvectors.shape != (n, self._eigenvalues.size):
             raise ValueError(f"dist_matrix_ has shape {distances.shape}, but {n} rows were fitted.")
         roots = np.sqrt(self._eigenvalues)
         axes = self._eigenvectors * np.divide(

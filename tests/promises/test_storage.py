@@ -1,21 +1,20 @@
 """Model files, pickle and joblib carry one state, and no file can send a kernel out of bounds."""
 
 import io
-import warnings
-from contextlib import suppress
-from enum import Enum
+import pickle
 
 import joblib
 import numpy as np
 import pandas as pd
-from promises.catalog import answers, assert_same, each_estimator, exit_code_in_fork, problem, takes_sparse
-from scipy.sparse import csr_array
+import pytest
+from promises.catalog import answers, assert_same, each_estimator, problem, takes_sparse
+from promises.forgery import crashes
+from promises.specimens import SPECIMENS
+from scipy.sparse import csr_array, issparse
 
 import fastml
-from fastml._storage import archive
-from fastml._storage.classes import name_of
-from fastml._storage.decoding import Decoder
-from fastml._storage.encoding import Encoder
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 def saved(model):
@@ -36,92 +35,29 @@ def test_a_loaded_model_is_the_same_model(model):
         assert saved(model) == content  # queries leave no packed form behind in the state
 
 
-@each_estimator()
-def test_a_memory_mapped_model_gives_the_same_answers(model, tmp_path):
-    X, y, queries = problem(model)
-    joblib.dump(model.fit(X, y), tmp_path / "model")
-    mapped = joblib.load(tmp_path / "model", mmap_mode="r")
-    assert_same(answers(mapped, queries), answers(model, queries))
-    if hasattr(model, "partial_fit"):
-        assert_same(answers(mapped.partial_fit(X, y), queries), answers(model.partial_fit(X, y), queries))
+def plain(answer):
+    if issparse(answer):
+        return answer.toarray()
+    is_ragged = isinstance(answer, tuple) or getattr(answer, "dtype", None) == np.dtype(object)
+    return list(map(plain, answer)) if is_ragged else answer
 
 
-def altered_arrays(array):
-    yield from (array[:0], array[:1], array[..., :1], array.T, array.ravel(), np.concatenate([array, array]))
-    if array.dtype.kind in "iuf":
-        yield from (array.astype(dtype) for dtype in (np.int8, np.float32))
-        yield from (
-            np.full(array.shape, value).astype(array.dtype) for value in (2**30 + 100, -(2**30) - 100)
-        )
-        yield np.full(array.shape, np.nan)
+@pytest.mark.parametrize("name", SPECIMENS)
+def test_files_pickles_and_memory_maps_give_the_same_answers(name, tmp_path):
+    model, calls = SPECIMENS[name](False)
+    joblib.dump(model, tmp_path / "model")
+    copies = (
+        fastml.load(io.BytesIO(saved(model))),
+        pickle.loads(pickle.dumps(model)),
+        joblib.load(tmp_path / "model", mmap_mode="r"),
+    )
+    for method, call in [*calls.items(), *list(calls.items())[:1]]:  # the first again, after any refit
+        expected = plain(call(model))
+        for copy in copies:
+            np.testing.assert_equal(plain(call(copy)), expected, err_msg=method)
 
 
-def altered(value, path="model"):
-    """(where, a copy of the value with one thing changed inside). Of a long list, only the first item changes."""
-    if isinstance(value, bool):
-        yield path, not value
-    elif isinstance(value, Enum):
-        yield from ((path, member) for member in type(value))
-    elif isinstance(value, int | float | np.number):
-        yield from (
-            (path, type(value)(other)) for other in (0, 1, 100, -100 * isinstance(value, int | float))
-        )
-    elif isinstance(value, np.ndarray) and value.ndim and value.dtype != object:
-        yield from ((path, other) for other in altered_arrays(value))
-    elif isinstance(value, np.ndarray) and value.size:
-        for where, other in altered(value.flat[0], f"{path}[0]"):
-            changed = value.copy()
-            changed.flat[0] = other
-            yield where, changed
-    elif type(value) in (list, tuple) and value:
-        yield from ((path, other) for other in (value[:0], value[1:], value + value))
-        for i in range(len(value) if type(value) is tuple else 1):
-            for where, other in altered(value[i], f"{path}[{i}]"):
-                yield where, type(value)([*value[:i], other, *value[i + 1 :]])
-    elif type(value) is dict:
-        for key in value:
-            yield from (
-                (where, value | {key: other}) for where, other in altered(value[key], f"{path}.{key}")
-            )
-    elif type(value).__module__.startswith(("fastml.", "promises.")) and not isinstance(value, tuple):
-        for where, state in altered(value.__getstate__(), path):
-            yield where, Forged(value, state)
-
-
-class Forged:
-    """Is written as `original` would be, but with another state."""
-
-    def __init__(self, original, state):
-        self.original, self.state = original, state
-
-    def __getstate__(self):
-        return self.state
-
-
-class Forger(Encoder):
-    def _compound(self, value):
-        if isinstance(value, Forged):
-            return self._object(name_of(type(value.original)), value)
-        return super()._compound(value)
-
-
-def as_loaded(forged):
-    encoder = Forger()
-    description = encoder.encode(forged)
-    parts = [np.pad(array, (0, archive.padded(len(array)) - len(array))) for array in encoder.arrays]
-    return Decoder(np.concatenate([np.empty(0, np.uint8), *parts])).decode(description)
-
-
-@each_estimator()
-def test_an_altered_file_does_not_crash(model):
-    X, y, queries = problem(model, 40)
-    model.fit(X, y)
-
-    def query_each():
-        warnings.simplefilter("ignore")
-        for where, forged in altered(model):
-            print(where, flush=True)
-            with suppress(Exception):
-                answers(as_loaded(forged), queries)
-
-    assert exit_code_in_fork(query_each) == 0
+@pytest.mark.parametrize("name", SPECIMENS)
+def test_an_altered_file_does_not_crash(name):
+    found = crashes(*SPECIMENS[name](False), *SPECIMENS[name](True))
+    assert not found

@@ -7,6 +7,7 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from sklearn import preprocessing
 from sklearn.compose import TransformedTargetRegressor, make_column_selector, make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -227,3 +228,20 @@ def test_a_model_too_large_for_memory_is_refused(monkeypatch):
     monkeypatch.setattr("fastml._runtime.memory.available_memory", lambda: 1000)
     with pytest.raises(MemoryError, match="The model in this file"):
         fastml.load(io.BytesIO(content))
+
+
+@pytest.mark.parametrize("tag", ["tuple", "set", "slice", "range"])
+def test_a_small_file_cannot_expand_into_a_huge_collection(tag):
+    model = {tag: {"range": [0, 10**7, 1]}}
+    with pytest.raises(ValueError, match="not listed"):
+        fastml.load(rewritten(saved(None), lambda description: description.update(model=model)))
+
+
+def test_a_generator_that_could_not_be_loaded_is_not_saved():
+    with pytest.raises(TypeError, match=r"model\.random_state is a RandomState over PCG64"):
+        saved(SVC(random_state=np.random.RandomState(np.random.PCG64(0))))
+
+
+def test_routing_requests_stay_with_the_program():
+    with sklearn.config_context(enable_metadata_routing=True):
+        assert saved(SVC().set_fit_request(sample_weight=True)) == saved(SVC())
