@@ -12,6 +12,7 @@ RESULTS = Path(__file__).with_name("results.json")
 _PACKAGES = (
     *("numpy", "scipy", "scikit-learn", "scikit-learn-intelex", "faiss-cpu", "pykdtree"),
     *("lightgbm", "xgboost", "xgboost-cpu", "ydf", "numba"),
+    *("skglm", "glum", "kmedoids", "hmmlearn", "pyAgrum", "PyMaxflow", "pyfim", "mlxtend", "dask"),
 )
 
 

@@ -11,8 +11,9 @@ import re
 import subprocess
 import sys
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
-from importlib.util import find_spec
+from itertools import compress
 from pathlib import Path
 from types import ModuleType
 
@@ -108,12 +109,15 @@ def main(arguments):
         if arguments[0] not in families:
             return f"The families are {', '.join(families)}; got {arguments[0]!r}."
         return run_family(families[arguments[0]], arguments[1:])
-    failed = []
-    for name, family in families.items():
-        present = all(find_spec(f"fastml.{package}") for package in family["swap"])
-        print(f"== {name}" + ("" if present else ": not in fastml"), flush=True)
-        if present and subprocess.run([sys.executable, __file__, name, *arguments]).returncode:
-            failed.append(name)
+
+    def fails(name):
+        run = subprocess.run([sys.executable, __file__, name, *arguments], capture_output=True, text=True)
+        print(f"== {name}\n{run.stdout}{run.stderr}", end="", flush=True)
+        return run.returncode != 0
+
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the families run side by side
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        failed = list(compress(families, threads.map(fails, families)))
     return f"Failed: {', '.join(failed)}" if failed else 0
 
 
