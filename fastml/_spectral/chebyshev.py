@@ -12,11 +12,11 @@ import numpy as np
 
 from fastml._runtime.counters import count
 from fastml._runtime.types import Array
-from fastml._spectral.bases import orthonormal
+from fastml._spectral.lanczos import orthonormalised
 
 FULL_ACCURACY = 1e-7
 NOISE = 1e-14
-LOG_MOST_GAIN = math.log(1e6)  # of one filter: any more would drown the block's last vectors
+LOG_MOST_GAIN = math.log(1e5)  # of one filter: any more would drown the block's last vectors
 
 
 class Recurrent(Protocol):
@@ -38,12 +38,14 @@ def _filtered(S: Recurrent, block: Array, image: Array, cut: float, degree: int)
 
 
 def filtered_largest(
-    S: Recurrent, start: Array, k: int, known: Array, tol: float
+    S: Recurrent, start: Array, k: int, known: Array, tol: float, rng: np.random.RandomState
 ) -> tuple[Array, Array, bool]:
     """Ritz values, falling; their vectors, orthogonal to the `known` ones; and whether the first k converged."""
     block, n_products = start, 0
     while True:
-        block = orthonormal(block, known)
+        rows = block.T - block.T @ known @ known.T
+        rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
+        block = orthonormalised(rows, known.T, rng).T.copy()
         image = S.step(block, np.zeros_like(block), 1, 0, 0)
         values, rotation = np.linalg.eigh(block.T @ image)
         values, rotation = values[::-1], rotation[:, ::-1].copy()

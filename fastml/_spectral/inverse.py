@@ -10,7 +10,7 @@ from scipy.sparse.linalg import splu
 
 from fastml._runtime.memory import require_memory
 from fastml._runtime.types import Matrix
-from fastml._spectral.lanczos import Operator
+from fastml._spectral.leading import Operator
 
 SPARSE_SLOWDOWN = 4  # a sparse factorisation's time per operation on the envelope, over a dense one's
 

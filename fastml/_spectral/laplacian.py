@@ -22,10 +22,9 @@ from fastml._native import diffusion
 from fastml._runtime.memory import require_memory
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Matrix
-from fastml._spectral.bases import with_signs_fixed
 from fastml._spectral.chebyshev import filtered_largest
 from fastml._spectral.inverse import dense_cost, inverse_of, sparse_cost
-from fastml._spectral.lanczos import BLOCKS_HELD, largest
+from fastml._spectral.leading import is_small, largest, with_signs_fixed
 
 SHIFT = 1e-9  # keeps I - S positive definite through rounding
 LOOSE = 1e-13  # an eigenvalue of L below this is a link that rounding cannot tell from none
@@ -103,13 +102,13 @@ def _eigenvectors(
     n, step = len(known), diffusion.BLOCK_WIDTH
     width = -(-(k + k // 2 + 4) // step) * step
     require_memory(48 * n * width, f"The search for {k} eigenvectors", "Ask for fewer.")
+    if is_small(k, known):
+        return largest(lambda X: S.step(X, np.zeros(X.shape), 1, 0, 0), k, known, rng)
     block = rng.uniform(-1, 1, (n, width)) * abs(known[:, :1])
-    if n - known.shape[1] <= (BLOCKS_HELD + 1) * width:
-        return largest(lambda X: S.step(X, np.zeros(X.shape), 1, 0, 0), block, k, known)
-    values, block, converged = filtered_largest(S, block, k, known, tol)
+    values, block, converged = filtered_largest(S, block, k, known, tol, rng)
     if converged:
         return values[:k], block[:, :k]
-    values, vectors = largest(inverse_of(S.shifted_laplacian()), block[:, : k + 2], k, known, tol)
+    values, vectors = largest(inverse_of(S.shifted_laplacian()), k, known, rng, tol)
     return 1 + SHIFT - 1 / values, vectors
 
 

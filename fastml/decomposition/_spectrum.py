@@ -18,7 +18,7 @@ from fastml._moments import Form, Moments, moments
 from fastml._runtime.inputs import largest_magnitude
 from fastml._runtime.memory import require_memory
 from fastml._runtime.types import Array, Matrix
-from fastml.decomposition._lanczos import Lanczos, orthonormalised
+from fastml._spectral.lanczos import Lanczos, orthonormalised
 from fastml.decomposition._products import Centred, SparseCentred, c_ordered
 
 SMALL = 128  # columns, up to which a second decomposition is cheap

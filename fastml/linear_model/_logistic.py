@@ -9,6 +9,7 @@ from scipy.special import log_expit, log_softmax
 from fastml._glm import Penalty
 from fastml._loss import log_loss
 from fastml._native import losses
+from fastml._runtime.class_weights import CLASS_WEIGHT, check_labelled
 from fastml._runtime.estimator import fitting
 from fastml._runtime.parameters import BOOLEAN, N_JOBS, NONE, RANDOM_STATE, Rule, one_of, real
 from fastml._runtime.threads import thread_count, thread_limit
@@ -16,7 +17,6 @@ from fastml._runtime.types import Array, Data
 from fastml.linear_model._base import LinearClassifier
 from fastml.linear_model._generalised import GeneralisedLinearModel
 from fastml.linear_model._sparse_coef import SparseCoefficients
-from fastml.svm._classes import CLASS_WEIGHT, check_labelled
 
 
 def probabilities(scores: Array) -> Array:

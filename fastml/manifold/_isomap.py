@@ -22,8 +22,7 @@ from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import NONE, Rule, integer, one_of, real
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data, Matrix
-from fastml._spectral.bases import with_signs_fixed
-from fastml._spectral.lanczos import largest
+from fastml._spectral.leading import largest, with_signs_fixed
 from fastml.manifold._geodesics import connected, fill_geodesics
 from fastml.neighbors import NearestNeighbors
 
@@ -160,12 +159,16 @@ class Isomap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             np.multiply(np.sqrt(rows, out=rows), 1 / self._unit, out=rows)
 
         pool.run(square, len(blocks), n_threads)
-        start, constant = (
-            np.random.default_rng(0).uniform(-1, 1, (n, max(k, BLOCK_WIDTH))),
-            np.full((n, 1), n**-0.5),
-        )
+        constant, rng = np.full((n, 1), n**-0.5), np.random.RandomState(0)
         values, vectors = largest(
-            lambda V: (V.T @ distances).T / -2, start, k, constant, self.tol, self.max_iter
+            lambda V: (V.T @ distances).T / -2,
+            k,
+            constant,
+            rng,
+            self.tol,
+            self.max_iter,
+            BLOCK_WIDTH,
+            NEGLIGIBLE,
         )
         pool.run(restore, len(blocks), n_threads)
         self._eigenvalues = np.where(values > NEGLIGIBLE * values[0], values, 0)

@@ -12,9 +12,8 @@ from fastml._runtime.inputs import fit_input, predict_input
 from fastml._runtime.parameters import N_JOBS, RANDOM_STATE, Rule, integer, one_of, real
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data, Matrix
-from fastml._spectral.bases import with_signs_fixed
 from fastml._spectral.inverse import inverse_of
-from fastml._spectral.lanczos import largest
+from fastml._spectral.leading import largest, with_signs_fixed
 from fastml.manifold import _patches
 from fastml.neighbors import NearestNeighbors
 
@@ -116,8 +115,8 @@ class LocallyLinearEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         self.nbrs_ = search.fit(X)
         form = self._quadratic_form(X, search.kneighbors(return_distance=False))
         inverse = inverse_of(form + SHIFT * form.diagonal().max() * eye_array(n, format="csr"))
-        start = check_random_state(self.random_state).uniform(-1, 1, (n, d + 1))
-        vectors = largest(inverse, start, d, np.full((n, 1), n**-0.5), self.tol, self.max_iter)[1]
+        constant, rng = np.full((n, 1), n**-0.5), check_random_state(self.random_state)
+        vectors = largest(inverse, d, constant, rng, self.tol, self.max_iter)[1]
         self.embedding_ = with_signs_fixed(vectors)
         self.reconstruction_error_ = max(float((vectors * (form @ vectors)).sum()), 0.0)
         return self

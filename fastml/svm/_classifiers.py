@@ -9,12 +9,12 @@ from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 
 from fastml._native import smo, voting
+from fastml._runtime.class_weights import CLASS_WEIGHT, Labelled, check_labelled
 from fastml._runtime.estimator import fitting
 from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import BOOLEAN, RANDOM_STATE, Rule, one_of
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data, Matrix
-from fastml.svm._classes import CLASS_WEIGHT, Labelled, check_labelled
 from fastml.svm._kernels import Gram
 from fastml.svm._machine import NU, PENALTY, KernelMachine, dense
 from fastml.svm._training import Formulation, Result, Task, train

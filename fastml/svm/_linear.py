@@ -4,14 +4,12 @@ import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import scipy.sparse
-from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted
 
-from fastml._runtime.estimator import Estimator, fitting
-from fastml._runtime.inputs import check_matrix, fit_input, predict_input
+from fastml._runtime.class_weights import CLASS_WEIGHT, check_labelled
+from fastml._runtime.estimator import fitting
+from fastml._runtime.inputs import check_matrix, fit_input
 from fastml._runtime.parameters import (
     BOOLEAN,
     RANDOM_STATE,
@@ -24,15 +22,15 @@ from fastml._runtime.parameters import (
 )
 from fastml._runtime.progress import Reporting
 from fastml._runtime.targets import check_target, check_weights, encode_labels
-from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data, Matrix
-from fastml.svm._classes import CLASS_WEIGHT, check_labelled
-from fastml.svm._linear_solvers import LinearTask, design
+from fastml.linear_model._base import LinearClassifier, LinearModel, LinearRegressor
+from fastml.linear_model._sparse_coef import SparseCoefficients
+from fastml.svm._linear_solvers import LinearTask
 
 POSITIVE = real(0, ends="()")
 
 
-class LinearMachine(Reporting, Estimator):
+class LinearMachine(Reporting, LinearModel):
     """What LinearSVC and LinearSVR share."""
 
     _rules: ClassVar[dict[str, Rule]] = {
@@ -54,11 +52,6 @@ class LinearMachine(Reporting, Estimator):
     random_state: Any
     max_iter: int
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
-
     def _task(self, X: Matrix) -> LinearTask:
         seed = (
             0 if self.random_state is None else int(check_random_state(self.random_state).randint(2**31 - 1))
@@ -69,28 +62,16 @@ class LinearMachine(Reporting, Estimator):
     def _set_model(self, weights: Array, iterations: Array) -> None:
         if not np.isfinite(weights).all():
             raise ValueError("The coefficients are not finite. Scale X, y and the weights, or lower C.")
-        self.coef_: Any = weights[:, :-1].copy()
-        self.intercept_: Any = self.intercept_scaling * weights[:, -1] if self.fit_intercept else 0.0
+        self.coef_ = weights[:, :-1].copy()
+        self.intercept_ = self.intercept_scaling * weights[:, -1] if self.fit_intercept else 0.0
         self.n_iter_ = int(iterations.max() if iterations.min() >= 0 else self.max_iter)
         if iterations.min() < 0:
             message = f"{type(self).__name__} failed to converge in max_iter={self.max_iter} iterations."
             cure = "Scale the features, lower C, or increase the number of iterations."
             warnings.warn(f"{message} {cure}", ConvergenceWarning, stacklevel=4)
 
-    def _scores(self, X: Data) -> Array:
-        X = predict_input(self, X, sparse="csr", narrow=True)
-        if scipy.sparse.issparse(self.coef_):
-            scores = X @ self.coef_.T
-            return (scores.toarray() if scipy.sparse.issparse(scores) else scores) + self.intercept_
-        coef = np.atleast_2d(self.coef_)
-        if coef.shape[1:] != X.shape[1:] or not coef.size:
-            raise ValueError(f"coef_ has shape {coef.shape}, but X has {X.shape[1]} features.")
-        weights = np.empty((len(coef), X.shape[1] + 1))
-        weights[:, :-1], weights[:, -1] = coef, self.intercept_
-        return design(X, 1.0).scores(weights, thread_count())
 
-
-class LinearSVC(ClassifierMixin, LinearMachine):
+class LinearSVC(SparseCoefficients, LinearClassifier, LinearMachine):
     """Linear support vector classification, for many rows or many sparse features.
 
     Parameters
@@ -183,31 +164,8 @@ class LinearSVC(ClassifierMixin, LinearMachine):
             self._set_model(*task.margins(problem, 1 if k == 2 else k, self.loss == "squared_hinge", None))
         return self
 
-    def decision_function(self, X: Data) -> Array:
-        """Each row's score per class; with two classes, one score that is positive for the second."""
-        scores = self._scores(X)
-        return scores[:, 0] if scores.shape[1] == 1 else scores
 
-    def predict(self, X: Data) -> Array:
-        """The class of the highest score."""
-        scores = self.decision_function(X)
-        return self.classes_[(scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)]
-
-    def sparsify(self) -> Self:
-        """Hold `coef_` as a sparse matrix, which saves memory after an l1 fit."""
-        check_is_fitted(self)
-        self.coef_ = scipy.sparse.csr_matrix(self.coef_)
-        return self
-
-    def densify(self) -> Self:
-        """Hold `coef_` as an array again."""
-        check_is_fitted(self)
-        if scipy.sparse.issparse(self.coef_):
-            self.coef_ = self.coef_.toarray()
-        return self
-
-
-class LinearSVR(RegressorMixin, LinearMachine):
+class LinearSVR(LinearRegressor, LinearMachine):
     """Linear support vector regression, for many rows or many sparse features.
 
     Parameters
@@ -264,10 +222,6 @@ class LinearSVR(RegressorMixin, LinearMachine):
         self._set_model(*self._task(X).margins(lambda _: (targets, costs), 1, squared, float(self.epsilon)))
         self.coef_ = self.coef_[0]
         return self
-
-    def predict(self, X: Data) -> Array:
-        """The fitted value of each row."""
-        return self._scores(X)[:, 0]
 
 
 def l1_min_c(

@@ -7,10 +7,10 @@ import numpy as np
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 
+from fastml._runtime.class_weights import Labelled, check_labelled
 from fastml._runtime.estimator import fitting
 from fastml._runtime.parameters import ARRAY_LIKE, CALLABLE, NONE, Rule, instance, integer, one_of
 from fastml._runtime.types import Array, Data, Matrix
-from fastml.svm._classes import Labelled, check_labelled
 from fastml.svm._classifiers import SVC, KernelClassifier
 from fastml.svm._training import Formulation, Task, train, warn_of_trouble
 

@@ -42,13 +42,6 @@ cdef class Design:
                 norms[i] = total
         return norms.base
 
-    def scores(self, const double[:, ::1] weights, int n_threads):
-        """[row, c] = x . weights[c]"""
-        cdef double[:, ::1] out = np.empty((self.rows.n, weights.shape[0]))
-        with nogil:
-            multiply(&self.rows, &weights[0, 0], weights.shape[0], NULL, &out[0, 0], n_threads)
-        return out.base
-
 
 cdef class MarginSolver:
     """The problem of margin_problem.pxd. `terms` holds its targets, lower and upper bounds, and softness."""

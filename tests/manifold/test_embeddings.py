@@ -66,6 +66,12 @@ def test_isomap_links_equal_rows():
     np.testing.assert_allclose(pdist(Isomap(n_neighbors=5).fit_transform(X)), pdist(X), atol=1e-9)
 
 
+@pytest.mark.filterwarnings("error")
+def test_isomap_gives_zeros_beyond_the_rank():
+    X = np.pi * np.arange(600.0)[:, None]
+    assert_same_up_to_signs(Isomap(n_components=12).fit_transform(X), np.pad(X - X.mean(), ((0, 0), (0, 11))))
+
+
 def test_isomap_refuses_a_row_out_of_reach():
     model = Isomap(n_neighbors=None, radius=5.0).fit(ROLL)
     with pytest.raises(ValueError, match="Row 1 of X has no fitted row"):
