@@ -33,6 +33,10 @@ class Gaussians:
             )
         self.form, self.means, self.k = form, means, len(means)
         self.packed = Components(FORMS.index(form), means, factors.reshape(-1), offsets)
+        self._arguments = form, means, factors, offsets
+
+    def __reduce__(self) -> tuple[type, tuple[str, Array, Array, Array]]:
+        return Gaussians, self._arguments
 
     def _table(self, X: Array) -> Array:
         require_memory(8 * len(X) * self.k, f"A table of {len(X)} rows by {self.k} components")

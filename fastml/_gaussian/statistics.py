@@ -1,5 +1,6 @@
 """Responsibility-weighted sums of the rows, and the means and covariances that they give."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -106,8 +107,13 @@ def gather(
     reg_covar: float | Array = 0.0,
 ) -> Statistics:
     """`gather_once`, repeated from the means if the origins prove to be far from them."""
+    return settled(lambda at: gather_once(X, weights, form, tally_for(form, at), source), origins, reg_covar)
+
+
+def settled(sums_from: Callable[[Array], Statistics], origins: Array, reg_covar: float | Array) -> Statistics:
+    """sums_from(origins), or from the means if those prove to be far away."""
     for _ in range(3):
-        statistics = gather_once(X, weights, form, tally_for(form, origins), source)
+        statistics = sums_from(origins)
         if not statistics.drifted(reg_covar):
             break
         origins = statistics.means

@@ -47,7 +47,7 @@ class Costs:
         n_rows = max(least_rows, self.step / per_row)
         share = 1 if 2 * n_rows > shard.n_rows else n_rows / shard.n_rows
         factorising = n_matrices * size**2 * (size / 30 + 8)
-        preparing = self.reading if share < 1 and shard.importance is None else 0
+        preparing = self.reading if share < 1 and not shard.has_sampled else 0
         return preparing + shard.n_rows * (share * per_row + 4 * shard.n_outputs) + factorising, share
 
     def of(self, detail: Detail, richness: float) -> tuple[float, float]:

@@ -31,6 +31,7 @@ class Shard:
         require_memory(8 * self.n_outputs * (4 * self.n_rows + 40 * self.n_features), "The solver's arrays")
         self._derivatives = np.empty((2, self.n_outputs, self.n_rows))
         self.importance: Array | None = None  # per row. The first sample takes a pass to find it
+        self.sampling_plan: Array | None = None  # for `sample_rows`, if this is one shard of several
         self._passes = glm.Passes(X, intercept, self.n_outputs, thread_count())
         self._passes.set_loss(loss.formula, y, weights, self._derivatives)
 
@@ -38,11 +39,12 @@ class Shard:
     def _plain_passes(self) -> glm.Passes:
         return self._passes if self.n_outputs == 1 else glm.Passes(self.X, self.intercept, 1, thread_count())
 
-    def every(self, step: int) -> "Shard":
+    def every(self, step: int, first: int = 0) -> "Shard":
         """One row in `step`."""
-        X = self.X[::step] if self.sparse else copy_rows(self.X[::step])
-        weights = None if self.weights is None else self.weights[::step].copy()
-        return Shard(X, self.y[::step].copy(), weights, self.loss, self.intercept)
+        rows = slice(first, None, step)
+        X = self.X[rows] if self.sparse else copy_rows(self.X[rows])
+        weights = None if self.weights is None else self.weights[rows].copy()
+        return Shard(X, self.y[rows].copy(), weights, self.loss, self.intercept)
 
     def typical_row(self) -> Array:
         """The heaviest row, with 0 for a column that is not stored in every row."""
@@ -115,14 +117,28 @@ class Shard:
         """
         if share >= 1:
             return curvatures
+        curvatures = curvatures.copy()
+        glm.sample_rows(
+            curvatures, self._importance_of(centre, spread), share * self.n_rows, self.sampling_plan
+        )
+        return curvatures
+
+    @property
+    def has_sampled(self) -> bool:
+        return self.importance is not None
+
+    def _importance_of(self, centre: Array, spread: Array) -> Array:
         if self.importance is None:
             precision = spread**-2
             self.importance = np.full(self.n_rows, 1 + (centre**2 * precision).sum())
             self._plain_passes.add_quadratic(-2 * centre * precision, precision, self.importance)
             count("glm_values", self.n_values)
-        curvatures = curvatures.copy()
-        glm.sample_rows(curvatures, self.importance, share * self.n_rows)
-        return curvatures
+        return self.importance
+
+    def sampling_masses(self, joint: bool, centre: Array, spread: Array) -> Array:
+        """[line, row]: what the chances are proportional to, in `blocks` or, if `joint`, in `hessian`."""
+        curvatures = self._derivatives[1].sum(axis=0, keepdims=True) if joint else self._derivatives[1]
+        return curvatures * self._importance_of(centre, spread)
 
     def _grams(self, chosen: Array, weights: Array, factors: Array | None = None) -> Array:
         outputs, columns = chosen.nonzero()

@@ -1,9 +1,9 @@
 """A least-squares problem, the passes over its rows, and its solution."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -61,6 +61,16 @@ class Problem:
     Y: Array
     weights: Array | None
     fit_intercept: bool
+    is_explicit: ClassVar[bool] = True  # otherwise X and Y are empty, and only `map_blocks` reaches the rows
+
+    @property
+    def n_given(self) -> int:
+        """Rows of any weight."""
+        return len(self.Y)
+
+    @property
+    def total_weight(self) -> float:
+        return len(self.Y) if self.weights is None else float(self.weights.sum())
 
     @property
     def n_columns(self) -> int:
@@ -73,7 +83,7 @@ class Problem:
 
     @property
     def is_wide(self) -> bool:
-        return self.n_columns > NARROW and self.n_columns >= self.n_rows
+        return self.is_explicit and self.n_columns > NARROW and self.n_columns >= self.n_rows
 
     @property
     def is_sparse(self) -> bool:
@@ -89,7 +99,7 @@ class Problem:
         check_matrix(self.X, sparse="csr")
         return self.take(np.flatnonzero(self.weights))
 
-    def map_blocks(self, task: Callable[["Problem"], Result]) -> list[Result]:
+    def map_blocks(self, task: Callable[["Problem"], Result]) -> Iterable[Result]:
         """Applies `task` to explicit problems that together hold the rows."""
         return [task(self)]
 
@@ -101,23 +111,28 @@ class Problem:
 
     def precise_residuals(self, coef: Array, intercept: Array) -> tuple[Array, Array]:
         """Per target, [X 1]'Wr and r'Wr, computed in twice the precision and then rounded."""
-        count("refinement rows", len(self.Y))
+        count("refinement rows", self.n_given)
         both = np.empty((len(coef), coef.shape[1] + 1))
         both[:, :-1], both[:, -1] = coef, intercept
-        parts = self.map_blocks(lambda b: residual_sums(b.X, b.Y, b.weights, both, thread_count()))
-        (high, low), squares = parts[0]
-        for (other_high, other_low), other_squares in parts[1:]:
+        first, *others = self.map_blocks(lambda b: residual_sums(b.X, b.Y, b.weights, both, thread_count()))
+        (high, low), squares = first
+        for (other_high, other_low), other_squares in others:
             total = high + other_high
             share = total - high
             low = low + other_low + ((high - (total - share)) + (other_high - share))
             high, squares = total, squares + other_squares
         return high + low, squares
 
-    def squared_errors(self, coef: Array, targets: Any = 0.0) -> Array:
-        """The weighted squares of X @ coef.T - targets, about their mean if there is an intercept."""
-        errors = np.concatenate(self.map_blocks(lambda block: linear_scores(block.X, coef)))
-        errors -= targets
-        summary = moments(errors, self.weights, form="diagonal")
+    def squared_errors(self, coef: Array, of_targets: bool = False) -> Array:
+        """The weighted squares of X @ coef.T, less Y if `of_targets`, about their mean if there is an intercept."""
+
+        def of_block(block: Problem) -> Moments:
+            errors = linear_scores(block.X, coef)
+            if of_targets:
+                errors -= block.Y
+            return moments(errors, block.weights, form="diagonal")
+
+        summary = reduce(Moments.merge, self.map_blocks(of_block))
         return (summary if self.fit_intercept else summary.about_zero()).squares
 
     def centred(self, summary: Moments) -> tuple[Array, Array]:

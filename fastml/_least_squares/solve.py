@@ -46,7 +46,7 @@ def solve(
     statistics: bool = False,
 ) -> Solution:
     """`alphas` has a penalty per target. `tol` and `max_iter` concern only the iterative solvers."""
-    if positive and problem.n_columns > WIDEST_ACTIVE_SET:
+    if positive and problem.is_explicit and problem.n_columns > WIDEST_ACTIVE_SET:
         return bounded_descent(problem.without_idle_rows(), alphas, tol, max_iter)
     if positive:
         return _for_each_alpha(partial(solve_nonnegative, problem, problem.moments("full")), alphas)

@@ -29,7 +29,7 @@ def _is_trustworthy(problem: Problem, summary: Moments, triangle: Triangle) -> b
         return True
     vectors = triangle.null_vectors()[summary.squares[triangle.dependent] > 0]
     sizes = np.linalg.norm(vectors * triangle.scale, axis=1)
-    step = max(1, MOST_NULL_VALUES // len(problem.Y))
+    step = max(1, MOST_NULL_VALUES // problem.n_given)
     return all(
         (problem.squared_errors(vectors[k : k + step]) <= (RANK_TOLERANCE * sizes[k : k + step]) ** 2).all()
         for k in range(0, len(vectors), step)
@@ -69,14 +69,17 @@ def residual_squares(problem: Problem, summary: Moments, coef: Array) -> Array:
     left = squares[d:] - (coef * summary.spread[d:, :d]).sum(axis=1)
     if (left >= NEARLY_EXACT * (squares[d:] + coef**2 @ squares[:d])).all():
         return left
-    return problem.squared_errors(coef, problem.Y)
+    return problem.squared_errors(coef, of_targets=True)
 
 
 def solve_tall(problem: Problem, summary: Moments, alpha: float, statistics: bool = False) -> Solution:
     """With `statistics`, which needs alpha = 0, also what standard errors are made of."""
     triangle, coef = factorise(problem, summary, alpha)
     fit = Solution(coef, intercepts(summary, coef), "cholesky", triangle.rank)
-    if triangle.amplification > REFINED_AMPLIFICATION or len(problem.Y) * problem.n_columns <= ALWAYS_REFINED:
+    if (
+        triangle.amplification > REFINED_AMPLIFICATION
+        or problem.n_given * problem.n_columns <= ALWAYS_REFINED
+    ):
         _refine(problem, summary, triangle, alpha, fit)
     elif statistics:
         fit.residual_squares = residual_squares(problem, summary, coef)

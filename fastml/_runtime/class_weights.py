@@ -32,13 +32,18 @@ def check_labelled(estimator: Any, y: Data, sample_weight: Data, n_rows: int) ->
     classes, labels = encode_labels(check_target(estimator, y, n_rows))
     weights = check_weights(sample_weight, n_rows)
     weights = np.ones(n_rows) if weights is None else weights
+    class_weights = weigh_classes(estimator, classes, np.bincount(labels, weights, len(classes)))
+    return Labelled(classes, labels, class_weights, weights)
+
+
+def weigh_classes(estimator: Any, classes: Array, totals: Array) -> Array:
+    """The factor on each class, given the total weight of its rows."""
     if len(classes) < 2:
         raise ValueError("y has only 1 class, and a classifier needs two.")
-    totals = np.bincount(labels, weights, len(classes))
     if estimator.class_weight == "balanced":
         class_weights = totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
     else:
         class_weights = given_class_weights(estimator.class_weight, classes)
     if np.count_nonzero(totals * class_weights) < 2:
         raise ValueError("All samples with positive weights belong to the same class; two are needed.")
-    return Labelled(classes, labels, class_weights, weights)
+    return class_weights

@@ -58,6 +58,7 @@ def class_named(name: str) -> type | None:
 
 @cache
 def name_of(kind: type) -> str | None:
+    kind = vars(kind).get("_ordinary", kind)  # an estimator of fastml.dask is stored as its namesake
     family = kind.__module__.removeprefix("fastml.").partition(".")[0]
     names = [f"{package}.{kind.__name__}" for package in PACKAGES if package.partition(".")[0] == family]
     names += [name for name, path in PARTS.items() if path.endswith(f":{kind.__name__}")]

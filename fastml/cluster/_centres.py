@@ -103,7 +103,10 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         if callable(given):
             X = points.rows.matrix
             given = given(X if self._multiplier == 1 else X / self._multiplier, k, random_state=rng)
-        centres = self._inward(given, "init")
+        return self._given_centres(given)
+
+    def _given_centres(self, given: Data) -> Array:
+        centres, k = self._inward(given, "init"), self.n_clusters
         if len(centres) != k:
             raise ValueError(f"init has {len(centres)} rows, but n_clusters is {k}.")
         return centres

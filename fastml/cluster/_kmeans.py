@@ -1,6 +1,7 @@
 """k-means by Lloyd's algorithm."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from fastml._runtime.estimator import fitting
 from fastml._runtime.parameters import BOOLEAN, Rule, one_of
 from fastml._runtime.types import Array, Data
 from fastml.cluster._centres import CentreModel
-from fastml.cluster._lloyd import Clustering, lloyd
+from fastml.cluster._lloyd import Clustering, LocalPartition, Partition, lloyd
 from fastml.cluster._seeding import check_enough_rows
 
 BETTER = 1 - 1e-12  # a later start must win by more than rounding, or relabelling would decide
@@ -80,36 +81,47 @@ class KMeans(CentreModel):
     def fit(self, X: Data, y: Data = None, sample_weight: Data = None) -> Self:
         """Cluster the rows X, which may be sparse. A weight counts as that many copies of its row."""
         X, all_points = self._fit_points(X, sample_weight)
-        points, rng = all_points.with_direction(), check_random_state(self.random_state)
+        points = all_points.with_direction()
         check_enough_rows(points, self.n_clusters)
+        best = self._fit_starts(
+            lambda rng: self._first_centres(points, rng),
+            lambda: LocalPartition(points, self.n_clusters),
+            X.dtype,
+        )
+        if points is not all_points:
+            self.inertia_ = self._inertia(all_points.cost(best.centres, best.labels))
+        return self
+
+    def _fit_starts(
+        self, seed: Callable[[np.random.RandomState], Array], split: Callable[[], Partition], dtype: Any
+    ) -> Clustering:
+        """Runs each start on a new partition, and adopts the best."""
 
         def publish(centres: Array) -> Array:
-            return self._inward(self._outward(centres, X.dtype), "cluster_centers_")
+            return self._inward(self._outward(centres, dtype), "cluster_centers_")
 
-        def report(centres: Array, labels: Array) -> bool:
+        def report(partition: Partition, centres: Array) -> bool:
             return progress.step(
-                lambda: {"cluster_centers_": self._outward(centres, X.dtype)},
-                inertia=lambda: self._inertia(points.cost(centres, labels)),
+                lambda: {"cluster_centers_": self._outward(centres, dtype)},
+                inertia=lambda: self._inertia(partition.cost(centres)),
             )
 
-        best, n_starts = None, self._n_starts(random_starts=10)
+        best, n_starts, rng = None, self._n_starts(random_starts=10), check_random_state(self.random_state)
         progress = self._progress(n_starts * self.max_iter, "iterations")
         for _ in range(n_starts):
-            run = lloyd(points, self._first_centres(points, rng), self.max_iter, self.tol, publish, report)
+            centres = seed(rng)
+            run = lloyd(split(), centres, self.max_iter, self.tol, publish, report)
             best = run if best is None or run.cost < BETTER * best.cost else best
             if progress.stopped:
                 break
         assert best is not None
-        self._warn_of_faults(best, points.weights)
-        self.cluster_centers_ = self._outward(best.centres, X.dtype)
-        self.labels_, self.n_iter_ = best.labels, best.n_iter
-        self.inertia_ = self._inertia(
-            best.cost if points is all_points else all_points.cost(best.centres, best.labels)
-        )
-        return self
+        self._warn_of_faults(best)
+        self.cluster_centers_ = self._outward(best.centres, dtype)
+        self.labels_, self.n_iter_, self.inertia_ = best.labels, best.n_iter, self._inertia(best.cost)
+        return best
 
-    def _warn_of_faults(self, run: Clustering, weights: Array | None) -> None:
-        n_found = np.count_nonzero(np.bincount(run.labels, weights))
+    def _warn_of_faults(self, run: Clustering) -> None:
+        n_found = run.n_occupied
         if n_found < self.n_clusters:
             message = (
                 f"Only {n_found} of the {self.n_clusters} clusters have rows. X may have too few distinct rows: "
@@ -121,7 +133,7 @@ class KMeans(CentreModel):
             )
         else:
             return
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        warnings.warn(message, ConvergenceWarning, stacklevel=5)
 
 
 def k_means(

@@ -6,8 +6,9 @@ shifts of the centres sum to at most `tol` times the mean variance of the column
 """
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -28,6 +29,36 @@ class Clustering(NamedTuple):
     cost: float
     n_iter: int
     converged: bool
+    n_occupied: int  # clusters that have rows
+
+
+class Outlier(NamedTuple):
+    """A row and its duplicates."""
+
+    cluster: int
+    size: int
+    move_to: Callable[[int], None]
+
+
+class Partition(Protocol):
+    """Rows in k clusters, as Lloyd's algorithm sees them. They may be in this process or on others."""
+
+    totals: Centroids
+    n_threads: int
+
+    def assign(self, centres: Array, shifts: Array | None) -> bool:
+        """Updates the labels and `totals`. Returns False only if no row moved."""
+
+    def variance(self) -> float:
+        """The mean variance of the columns."""
+
+    def cost(self, centres: Array) -> float:
+        """Under the labels of the last `assign`."""
+
+    def outliers(self, centres: Array) -> Iterator[Outlier]:
+        """The rows that are not on their centres, farthest first."""
+
+    def labels(self) -> Array: ...
 
 
 def _n_groups(points: Points, k: int) -> int:
@@ -44,49 +75,79 @@ def _n_groups(points: Points, k: int) -> int:
     return math.ceil(k / math.ceil(k / most) / GROUP_STEP) * GROUP_STEP
 
 
-def _refill(points: Points, centres: Array, labels: Array, totals: Centroids) -> bool:
-    """Gives each empty cluster the farthest row, with its duplicates. Returns whether any got one."""
-    distances, refilled = np.empty(points.n), False
-    points.cost(centres, labels, distances)
-    for empty in np.flatnonzero(totals.sizes == 0).tolist():
-        while distances[farthest := int(distances.argmax())] > 0:
-            donor = labels[farthest]
-            level = np.flatnonzero((distances == distances[farthest]) & (labels == donor))
-            twins = points.rows.equal_to(farthest, level)
+class LocalPartition:
+    def __init__(self, points: Points, k: int) -> None:
+        self.points, self.n_threads = points, points.n_threads
+        self.assigner = points.assigner(k, _n_groups(points, k))
+        self.totals = Centroids(points.rows, points.weights, k)
+
+    def assign(self, centres: Array, shifts: Array | None) -> bool:
+        self.points.assign(self.assigner, centres, shifts)
+        return self.totals.follow(self.assigner, self.n_threads)
+
+    def variance(self) -> float:
+        return self.points.variance(self.totals)
+
+    def cost(self, centres: Array) -> float:
+        return self.points.cost(centres, self.labels())
+
+    def farthest(self, centres: Array) -> Iterator[tuple[float, Array]]:
+        """Squared distances to the own centre, falling, each with the positions of a row and its duplicates."""
+        distances, labels = np.empty(self.points.n), self.labels()
+        self.points.cost(centres, labels, distances)
+        while (distance := distances[row := int(distances.argmax())]) > 0:
+            level = np.flatnonzero((distances == distance) & (labels == labels[row]))
+            twins = self.points.rows.equal_to(row, level)
             distances[twins] = 0
-            if len(twins) < totals.sizes[donor]:
-                totals.move(twins, donor, empty)
-                labels[twins], refilled = empty, True
-                break
+            yield distance, twins
+
+    def outliers(self, centres: Array) -> Iterator[Outlier]:
+        for _, twins in self.farthest(centres):
+            yield Outlier(self.labels()[twins[0]], len(twins), partial(self._move, twins))
+
+    def _move(self, rows: Array, target: int) -> None:
+        self.totals.move(rows, self.labels()[rows[0]], target)
+        self.labels()[rows] = target
+
+    def labels(self) -> Array:
+        return self.assigner.labels
+
+
+def _refill(partition: Partition, centres: Array) -> bool:
+    """Gives each empty cluster the farthest row, with its duplicates. Returns whether any got one."""
+    sizes, refilled = partition.totals.sizes, False
+    spare = (outlier for outlier in partition.outliers(centres) if outlier.size < sizes[outlier.cluster])
+    for empty, outlier in zip(np.flatnonzero(sizes == 0).tolist(), spare, strict=False):
+        outlier.move_to(empty)
+        refilled = True
     return refilled
 
 
 def lloyd(
-    points: Points,
+    partition: Partition,
     centres: Array,
     max_iter: int,
     tol: float,
     publish: Callable[[Array], Array],
-    report: Callable[[Array, Array], bool] | None = None,
+    report: Callable[[Partition, Array], bool] | None = None,
 ) -> Clustering:
     """Runs from `centres`. The final labels and cost are for publish(centres): the centres as users get them.
 
-    After each iteration, report(centres, labels) may end the run by returning True.
+    After each iteration, report(partition, centres) may end the run by returning True.
     """
-    k, centres = len(centres), centres.copy()
-    assigner, totals = points.assigner(k, _n_groups(points, k)), Centroids(points.rows, points.weights, k)
-    shifts, bounds_hold, threshold, stop = np.zeros(k), False, 0.0, False
+    centres, totals = centres.copy(), partition.totals
+    shifts, bounds_hold, threshold, stop = np.zeros(len(centres)), False, 0.0, False
     for iteration in range(max_iter):
-        points.assign(assigner, centres, shifts if bounds_hold else None)
-        moved = totals.follow(assigner, points.n_threads)
+        moved = partition.assign(centres, shifts if bounds_hold else None)
         if iteration == 0 and tol:
-            threshold = tol * points.variance(totals)
-        bounds_hold = bool(totals.sizes.all()) or not _refill(points, centres, assigner.labels, totals)
-        totals.recentre(centres, shifts, None, points.n_threads)
-        stop = report is not None and report(centres, assigner.labels)
+            threshold = tol * partition.variance()
+        bounds_hold = bool(totals.sizes.all()) or not _refill(partition, centres)
+        totals.recentre(centres, shifts, None, partition.n_threads)
+        stop = report is not None and report(partition, centres)
         if stop := stop or (bounds_hold and (not moved or float(shifts @ shifts) <= threshold)):
             break
     count("iterations", iteration + 1)
     final = publish(centres)
-    points.assign(assigner, final, shifts + np.linalg.norm(final - centres, axis=1) if bounds_hold else None)
-    return Clustering(final, assigner.labels, points.cost(final, assigner.labels), iteration + 1, bool(stop))
+    partition.assign(final, shifts + np.linalg.norm(final - centres, axis=1) if bounds_hold else None)
+    n_occupied = int(np.count_nonzero(totals.sizes))
+    return Clustering(final, partition.labels(), partition.cost(final), iteration + 1, bool(stop), n_occupied)

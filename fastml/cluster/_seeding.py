@@ -22,9 +22,14 @@ _RULES = {"n_clusters": integer(1), "random_state": RANDOM_STATE, "n_local_trial
 
 
 def check_enough_rows(points: Points, k: int) -> None:
-    n_usable = points.n if points.weights is None else np.count_nonzero(points.weights)
+    check_row_count(
+        points.n if points.weights is None else int(np.count_nonzero(points.weights)), points.n, k
+    )
+
+
+def check_row_count(n_usable: int, n_rows: int, k: int) -> None:
     if n_usable < k:
-        note = "" if n_usable == points.n else " Rows of weight 0, or without a direction, do not count."
+        note = "" if n_usable == n_rows else " Rows of weight 0, or without a direction, do not count."
         raise ValueError(f"Cannot form n_clusters={k} from n_samples={n_usable} rows.{note}")
 
 

@@ -223,6 +223,11 @@ def power_budget(k: int, n_iter: int, n_oversamples: int) -> float:
     return max(3, 0.6 * (n_iter + 1)) * (k + n_oversamples)
 
 
+def refuse_underflow(summary: Moments, largest_value: Callable[[], float]) -> None:
+    if summary.squares.max() < 1e-260 and 0 < largest_value() < 1e-130:
+        raise ValueError("The values in X are so small that their squares underflow float64. Scale it up.")
+
+
 def decompose(
     X: Matrix, k: int, *, centre: bool = True, tol: float = 0, budget: float = math.inf, random_state: Any = 0
 ) -> Spectrum:
@@ -233,10 +238,7 @@ def decompose(
 
     def gathered(form: Form) -> Moments:
         summary = moments(X, form=form)
-        if summary.squares.max() < 1e-260 and 0 < largest_magnitude(_contiguous(X)) < 1e-130:
-            raise ValueError(
-                "The values in X are so small that their squares underflow float64. Scale it up."
-            )
+        refuse_underflow(summary, lambda: largest_magnitude(_contiguous(X)))
         return summary if centre else summary.about_zero()
 
     iterates = _should_iterate(X, k, budget)

@@ -68,13 +68,12 @@ class BaseForest(TreeList, TreeModel):
         self._n_samples, self._sample_weight = len(y), weights
         self._n_samples_bootstrap = self._draws(len(y), weights) if self.bootstrap else None
         seeds = self._new_seeds(len(kept))
-        columns = Columns(X, self.is_categorical_, thread_count(self.n_jobs))
         self.estimator_ = self.estimator
-        self.estimators_ = kept + self._grow(columns, y, weights, seeds, kept)
+        self.estimators_ = kept + self._new_members(X, y, weights, seeds, kept)
         for name in _OUT_OF_BAG:
             self.__dict__.pop(name, None)
         if self.oob_score:
-            self._score_out_of_bag(columns.X, y, given_weights)
+            self._score_out_of_bag(X if isinstance(X, np.ndarray) else X.tocsr(), y, given_weights)
         return self
 
     def _checked_targets(
@@ -119,6 +118,9 @@ class BaseForest(TreeList, TreeModel):
                 drawing, sampler = member._drawing, _sampler(*member._drawing)
             yield member, member._drawing[0], sampler
 
+    def _drawing_of(self, n_rows: int, weights: Array | None) -> tuple[int, int | None, Array | None]:
+        return n_rows, self._n_samples_bootstrap, weights if self.bootstrap else None
+
     def _template(self) -> Any:
         """The trees' parameters and description. A member's classes are positions in the forest's."""
         template = self._member(**{name: getattr(self, name) for name in ("criterion", *GROWTH_RULES)})
@@ -134,13 +136,20 @@ class BaseForest(TreeList, TreeModel):
     ) -> Any:
         return template._holding(grower.grow(prepared, weights, seed, prepared=True), seed)
 
+    def _new_members(
+        self, X: Matrix, y: Array, weights: Array | None, seeds: list[int], kept: list[Any]
+    ) -> list[Any]:
+        return self._grow(
+            Columns(X, self.is_categorical_, thread_count(self.n_jobs)), y, weights, seeds, kept
+        )
+
     def _grow(
         self, columns: Columns, y: Array, weights: Array | None, seeds: list[int], kept: list[Any]
     ) -> list[Any]:
         """Each thread grows whole trees, except that a few trees share all threads one after another."""
         progress = self._progress(len(seeds), "trees")
         template, n_threads = self._template(), thread_count(self.n_jobs)
-        template._drawing = len(y), self._n_samples_bootstrap, weights if self.bootstrap else None
+        template._drawing = self._drawing_of(len(y), weights)
         sampler = _sampler(*template._drawing)
         n_outer, n_inner = (n_threads, 1) if 2 * len(seeds) > n_threads + 1 else (1, n_threads)
         n_rows = counted_rows(weights, len(y))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._runtime.types import Array
-from fastml.cluster._lloyd import lloyd
+from fastml.cluster._lloyd import LocalPartition, lloyd
 from fastml.cluster._points import Points
 from fastml.cluster._seeding import plus_plus
 
@@ -66,7 +66,13 @@ def clusters(rows: Array, k: int, rng: np.random.RandomState) -> tuple[Array, Ar
         return rows.mean(axis=0, keepdims=True), np.zeros(len(rows), np.intp)
     points, n_seeds = Points.of(np.ascontiguousarray(rows), None, False), min(k, len(rows))
     runs = [
-        lloyd(points, rows[plus_plus(points, n_seeds, rng)], MAX_ITER, TOLERANCE, lambda centres: centres)
+        lloyd(
+            LocalPartition(points, n_seeds),
+            rows[plus_plus(points, n_seeds, rng)],
+            MAX_ITER,
+            TOLERANCE,
+            lambda centres: centres,
+        )
         for _ in range(N_STARTS)
     ]
     best = min(runs, key=lambda run: run.cost)

@@ -78,9 +78,11 @@ class GeneralisedLinearModel(Reporting, LinearModel):
             weights, penalty = weights / unit, Penalty(penalty.l1 / unit, penalty.l2 / unit)
             if not (kept := weights > 0).all():
                 X, y, weights = check_matrix(X, sparse="csr")[kept], y[kept], weights[kept]
+        self._descend(Shard(X, y, weights, loss, bool(self.fit_intercept)), penalty)
+
+    def _descend(self, shard: Shard, penalty: Penalty) -> None:
         if not math.isfinite(penalty.l1 + penalty.l2):
             raise ValueError("The penalty overflows against the weights. Weaken it, or scale sample_weight.")
-        shard = Shard(X, y, weights, loss, bool(self.fit_intercept))
         solver, n_iter = Solver(shard, penalty, self._start(shard), float(self.tol)), 0
         descent, progress = solver.descent, self._progress(self.max_iter, "iterations")
         for _ in progress.count(0 if descent.finished else self.max_iter):
@@ -95,7 +97,7 @@ class GeneralisedLinearModel(Reporting, LinearModel):
         self.__dict__.update(self._attributes(solver.theta, n_iter))
         if not (descent.converged or progress.stopped):
             message = f"{type(self).__name__} did not converge in {n_iter} iterations. {self._cure}"
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+            warnings.warn(message, ConvergenceWarning, stacklevel=5)
 
 
 class LogLinkRegressor(RegressorMixin, GeneralisedLinearModel):

@@ -104,20 +104,21 @@ class LinearRegression(MultiOutputMixin, LinearRegressor):
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Fits one target, or one for each column of y."""
         with thread_limit(thread_count(self.n_jobs)):
-            problem, flat = regression_problem(self, X, y, sample_weight)
-            alphas = np.zeros(problem.Y.shape[1])
-            fit = solve(problem, alphas, positive=self.positive, tol=self.tol, statistics=True)
+            return self._fit(*regression_problem(self, X, y, sample_weight))
+
+    def _fit(self, problem: Problem, flat: bool) -> Self:
+        alphas = np.zeros(problem.Y.shape[1])
+        fit = solve(problem, alphas, positive=self.positive, tol=self.tol, statistics=True)
         set_coefficients(self, fit.coef, fit.intercept, flat)
         self._set_errors(problem, fit, flat)
-        self._root, self._n_singular = fit.root, min(problem.X.shape)
+        self._root, self._n_singular = fit.root, min(problem.n_given, problem.n_columns)
         self.__dict__.pop("rank_", None)
         if fit.rank is not None:
             self.rank_ = fit.rank
         return self
 
     def _set_errors(self, problem: Problem, fit: Solution, flat: bool) -> None:
-        weight = len(problem.Y) if problem.weights is None else problem.weights.sum()
-        freedom = weight - (fit.rank or 0) - problem.fit_intercept
+        freedom = problem.total_weight - (fit.rank or 0) - problem.fit_intercept
         if fit.variances is None or fit.residual_squares is None or freedom <= 0:
             noise, spread = np.full(len(fit.coef), np.nan), np.ones(problem.n_columns + 1)
         else:

@@ -124,7 +124,10 @@ class Mixture(DensityMixin, Reporting, Estimator, ABC):
         resumes = self.warm_start and hasattr(self, "converged_")
         X = (predict_input if resumes else fit_input)(self, X)
         rows = TrainingRows(X, check_weights(sample_weight, len(X)), self.covariance_type, self.reg_covar)
-        if rows.n < self.n_components or len(X) < 2:
+        return self._fit_rows(rows, len(X), resumes)
+
+    def _fit_rows(self, rows: TrainingRows, n_given: int, resumes: bool) -> Self:
+        if rows.n < self.n_components or n_given < 2:
             raise ValueError(
                 f"n_components={self.n_components} needs at least {max(self.n_components, 2)} rows of positive "
                 f"weight; got n_samples={rows.n}."
@@ -136,7 +139,7 @@ class Mixture(DensityMixin, Reporting, Estimator, ABC):
             message = (
                 f"EM had not converged after max_iter={self.max_iter} iterations. Raise max_iter or tol."
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
         self.__dict__.update(self._published(best.state))
         self.converged_, self.n_iter_ = best.converged, len(best.bounds)
         self.lower_bound_, self.lower_bounds_ = best.bound, best.bounds

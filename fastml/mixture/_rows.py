@@ -1,11 +1,11 @@
 """The training rows of a mixture, and the passes that turn them into statistics."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from fastml._gaussian import Gaussians, Statistics, gather, precision_factors, tally_for
-from fastml._gaussian.statistics import gather_once
+from fastml._gaussian.statistics import gather_once, settled
 from fastml._native.gaussians import Tally
 from fastml._runtime.inputs import largest_magnitude
 from fastml._runtime.types import Array
@@ -17,14 +17,18 @@ SUBTRACT_FROM_WORK = 1 << 19  # n k d^2, below which the Python of a subtraction
 LARGEST_CANCELLATION = 1e6
 
 
+def refuse_overflow(largest: float) -> None:
+    if largest > LARGEST_VALUE:
+        raise ValueError(f"X has values beyond {LARGEST_VALUE:g}, whose squares overflow. Scale it down.")
+
+
 class TrainingRows:
     """Rows of positive weight. Variances under `slack` need not be resolved, since that much is added later."""
 
     def __init__(self, X: Array, weights: Array | None, form: str, slack: float) -> None:
         if weights is not None and not weights.all():
             X, weights = X[weights > 0], weights[weights > 0]
-        if largest_magnitude(X) > LARGEST_VALUE:
-            raise ValueError(f"X has values beyond {LARGEST_VALUE:g}, whose squares overflow. Scale it down.")
+        refuse_overflow(largest_magnitude(X))
         self.X, self.weights, self.form = X, weights, form
         self.slack: float | Array = slack
         self.n, self.d = X.shape
@@ -34,8 +38,10 @@ class TrainingRows:
     @cached_property
     def whole(self) -> Statistics:
         """Of all the rows as one component."""
-        origin = self.X[:: self.n // 32 + 1].mean(axis=0, dtype=np.float64, keepdims=True)
-        return gather(self.X, self.weights, self.form, origin, np.zeros(self.n, np.int32))
+        return gather(self.X, self.weights, self.form, self.rough_mean(), np.zeros(self.n, np.int32))
+
+    def rough_mean(self) -> Array:
+        return self.X[:: self.n // 32 + 1].mean(axis=0, dtype=np.float64, keepdims=True)
 
     def sample_covariance(self) -> Array:
         """Unbiased, where the weights can be counts. It has the shape of one component's."""
@@ -78,12 +84,16 @@ class TrainingRows:
             if statistics := self._by_subtraction(gaussians, origins):
                 return statistics
             self._subtracts = False
-        return gather(self.X, self.weights, self.form, origins, gaussians, self.slack)
+        return settled(partial(self.sums, gaussians), origins, self.slack)
+
+    def sums(self, source: Gaussians | Array, origins: Array, products: bool = True) -> Statistics:
+        """One pass. `source` gives the responsibilities, as for `gather_once`."""
+        tally = tally_for(self.form, origins) if products else Tally(origins, 0)
+        return gather_once(self.X, self.weights, self.form, tally, source)
 
     def _by_subtraction(self, gaussians: Gaussians, origins: Array) -> Statistics | None:
         """A tied scatter is the total one, which never changes, less that of the means. None if that cancels."""
-        tally, total = Tally(origins, 0), self.whole.products[0]
-        statistics = gather_once(self.X, self.weights, "tied", tally, gaussians)
+        statistics, total = self.sums(gaussians, origins, products=False), self.whole.products[0]
         apart = (origins - self.whole.origins + statistics.shifts) * np.sqrt(statistics.weights)[:, None]
         statistics.scatters = (total - np.einsum("ka,kb->ab", apart, apart))[None]
         covariance = statistics.covariances() + np.eye(self.d) * self.slack

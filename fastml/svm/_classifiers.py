@@ -61,10 +61,14 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
         if self._has_probabilities():
             task.trains, task.fold_tol = self._calibration_folds(task, data), max(task.tol, CALIBRATION_TOL)
         gram = self._gram(X, task.ids, data.sample_weights[task.ids])
-        result = train(task, gram)
+        result = self._train(task, gram, X, data)
         self._store_solution(X, data, gram, task.ids, result, (0, 0))
         self.probA_, self.probB_ = result.sigmoids.T.copy() if self._has_probabilities() else np.empty((2, 0))
         self._report(task, result)
+
+    def _train(self, task: Task, gram: Gram, X: Matrix, data: Labelled) -> Result:
+        """X and `data`, from which `gram` was made, serve a subclass that trains in other processes."""
+        return train(task, gram)
 
     def _pairs_task(self, data: Labelled) -> Task:
         """The rows of positive weight, by class, and a machine for each pair."""

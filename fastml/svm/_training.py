@@ -70,14 +70,14 @@ class Result(NamedTuple):
     sigmoids: Array  # [machine, (A, B)]
 
 
-def _schedule(task: Task, gram: Gram) -> list[tuple[Array, int, int]]:
+def _schedule(task: Task, gram: Gram, machines: Array) -> list[tuple[Array, int, int]]:
     """Batches of (machines, how many run at once, threads within each), the largest machines first.
 
     Machines run side by side, except those that would outlast the rest or need more than their share of
     the cache.
     """
     n_threads, sizes = thread_count(), task.sizes
-    order = np.argsort(-sizes, kind="stable")
+    order = machines[np.argsort(-sizes[machines], kind="stable")]
     sizes = sizes[order].astype(np.float64)
     work_left = np.cumsum(sizes[::-1] ** 2)[::-1]
     if gram.cost >= smo.COSTLY_CYCLES or task.trains is not None:
@@ -112,7 +112,9 @@ def _listeners(task: Task) -> tuple[Any, ...]:
     return lambda gap: task.progress.stopped, task.progress.step
 
 
-def train(task: Task, gram: Gram) -> Result:
+def train(task: Task, gram: Gram, chosen: Array | None = None) -> Result:
+    """Trains the `chosen` machines: by default, all."""
+    chosen = np.arange(len(task.sides)) if chosen is None else chosen
     n_solutions = 1 + (len(task.trains) if task.keeps_folds and task.trains is not None else 0)
     shape = (len(task.path), n_solutions, int(task.sides[:, :, 2].max()) + 1, len(task.ids))
     largest = int(task.sizes.max())
@@ -125,7 +127,7 @@ def train(task: Task, gram: Gram) -> Result:
         result.coefficients[0, 0] = task.start
     if task.formulation not in (Formulation.NU_SVC, Formulation.ONE_CLASS):
         task.ceiling = _ceiling(task, gram)
-    for machines, n_solvers, threads_each in _schedule(task, gram):
+    for machines, n_solvers, threads_each in _schedule(task, gram, chosen):
         size = int(task.sizes[machines[0]])
         batch = machines, size, n_solvers, threads_each
         for work in smo.train_machines(task, result, *gram[:4], *batch, *_listeners(task)):

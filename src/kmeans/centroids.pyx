@@ -158,7 +158,7 @@ cdef class Centroids:
 
     cdef Totals totals
     cdef object arrays
-    cdef object lines
+    cdef readonly object lines
     cdef readonly object sizes
 
     def __cinit__(self, Rows rows, const double[::1] weights, Py_ssize_t k):
@@ -185,6 +185,19 @@ cdef class Centroids:
         for i in range(rows.shape[0]):
             add_row(&self.totals, rows[i], source, -1)
             add_row(&self.totals, rows[i], target, 1)
+
+    def add(self, const double[:, ::1] lines):
+        """Adds the `lines` of the same clusters over other rows."""
+        cdef Py_ssize_t c, j, width = self.totals.rows.d + 1
+        cdef double* own
+        if lines.shape[0] != self.totals.k or lines.shape[1] != self.totals.stride:
+            raise ValueError("Only the totals of the same clusters and columns can be added.")
+        for c in range(self.totals.k):
+            own = self.totals.lines + c * self.totals.stride
+            for j in range(width):
+                add_exactly(own + j, own + width + j, lines[c, j])
+                own[width + j] += lines[c, width + j]
+            own[2 * width] += lines[c, 2 * width]
 
     def sums(self):
         """k x (d + 1): the weighted sums of the columns, then the total weight."""

@@ -13,7 +13,7 @@ from linear.chunk_products cimport PADDING, Chunk, backward, chunk_of, copied, f
 from linear.design cimport as_rows
 from linear.normal_matrix cimport DEPTH, Symmetric, padded_size
 from linear.rows cimport Rows, dense_add, row_start
-from linear.selected_gram cimport Entries, Selection, add_selected, thin
+from linear.selected_gram cimport Entries, Selection, add_selected, mass_of, thin
 from loss.formulas cimport MULTINOMIAL
 from loss.sweep cimport Job, multinomial_block, single_block
 from runtime.arrays cimport address, reserve
@@ -291,9 +291,16 @@ cdef int gram_task(void* context, Py_ssize_t k, int worker) except -1 nogil:
     return 0
 
 
-def sample_rows(double[:, ::1] weights, const double[::1] importance, double n_wanted):
-    """Thins each line of weights, in place, to about `n_wanted` that are not 0."""
-    cdef Py_ssize_t k
+def sample_rows(double[:, ::1] weights, const double[::1] importance, double n_wanted, const double[:, ::1] plan):
+    """Thins each line of weights, in place, to about `n_wanted` that are not 0.
+
+    For rows that continue those of another shard, plan[line] gives the rate and the credit so far instead.
+    """
+    cdef Py_ssize_t k, n = weights.shape[1]
+    cdef double mass
     with nogil:
         for k in range(weights.shape[0]):
-            thin(&weights[k, 0], &importance[0], weights.shape[1], n_wanted)
+            if plan is not None:
+                thin(&weights[k, 0], &importance[0], n, plan[k, 0], plan[k, 1])
+            elif (mass := mass_of(&weights[k, 0], &importance[0], n)) > 0:
+                thin(&weights[k, 0], &importance[0], n, n_wanted / mass, 0.5)

@@ -114,17 +114,22 @@ cdef inline int add_selected(
     return 0
 
 
-cdef inline void thin(double* weights, const double* importance, Py_ssize_t n, double n_wanted) noexcept nogil:
-    """Systematic sampling in proportion to weight times importance. The rows kept stand in for the others."""
+cdef inline double mass_of(const double* weights, const double* importance, Py_ssize_t n) noexcept nogil:
     cdef Py_ssize_t i
-    cdef double share, total = 0, credit = 0.5
+    cdef double total = 0
     for i in range(n):
         total += weights[i] * importance[i]
-    if not total > 0:
-        return
-    total = n_wanted / total
+    return total
+
+
+cdef inline void thin(
+    double* weights, const double* importance, Py_ssize_t n, double rate, double credit
+) noexcept nogil:
+    """Systematic sampling with chances of rate * weight * importance. The rows kept stand in for the others."""
+    cdef Py_ssize_t i
+    cdef double share
     for i in range(n):
-        share = weights[i] * importance[i] * total
+        share = weights[i] * importance[i] * rate
         if share < 1:
             credit += share
             if credit >= 1:

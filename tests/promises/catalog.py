@@ -28,7 +28,7 @@ ADAPTERS = sequences.ADAPTERS | coding.ADAPTERS
 
 def _exported():
     for package in pkgutil.iter_modules(fastml.__path__):
-        if not package.name.startswith("_"):
+        if not package.name.startswith("_") and package.name != "dask":  # tests/dask has the cluster
             module = import_module(f"fastml.{package.name}")
             for value in (getattr(module, name) for name in module.__all__):
                 is_estimator = isinstance(value, type) and issubclass(value, BaseEstimator)
