@@ -1,4 +1,3 @@
-import signal
 from contextlib import closing
 
 import numpy as np
@@ -76,14 +75,10 @@ def test_too_many_rows_are_refused_before_allocating():
         AffinityPropagation().fit(np.zeros((3_000_000, 1)))
 
 
-def test_ctrl_c_leaves_the_old_model():
+def test_ctrl_c_leaves_the_old_model(alarm):
     model = AffinityPropagation(random_state=0).fit(normal(30, 2))
     labels = model.labels_
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    try:
-        signal.setitimer(signal.ITIMER_REAL, 0.1)
-        with pytest.raises(KeyboardInterrupt):
-            model.set_params(max_iter=10**9, convergence_iter=10**9).fit(normal(400, 2))
-    finally:
-        signal.signal(signal.SIGALRM, previous)
+    alarm(0.1)
+    with pytest.raises(KeyboardInterrupt):
+        model.set_params(max_iter=10**9, convergence_iter=10**9).fit(normal(400, 2))
     assert model.labels_ is labels

@@ -1,4 +1,3 @@
-import signal
 import tracemalloc
 import warnings
 
@@ -181,16 +180,11 @@ def test_mauna_loa_reaches_scikit_learns_likelihood(data_dir):
     assert reference.log_marginal_likelihood(model.kernel_.theta) > reference.log_marginal_likelihood() - 1e-3
 
 
-def test_interrupted_fit_leaves_the_model_whole():
+def test_interrupted_fit_leaves_the_model_whole(alarm):
     X, y = problem(20)
     model = GaussianProcessRegressor(RBF() + WhiteKernel()).fit(X, y)
     expected = model.predict(X, return_std=True)
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    try:
-        signal.setitimer(signal.ITIMER_REAL, 0.05)
-        with pytest.raises(KeyboardInterrupt):
-            model.set_params(n_restarts_optimizer=1000).fit(*problem(500, 3))
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, previous)
+    alarm(0.05)
+    with pytest.raises(KeyboardInterrupt):
+        model.set_params(n_restarts_optimizer=1000).fit(*problem(500, 3))
     assert_array_equal(model.predict(X, return_std=True), expected)

@@ -116,6 +116,8 @@ def assert_close(got, expected, tolerance=1e-4):
 
 def exit_code_in_fork(action):
     """0 if action() returns in a forked child, 1 if it raises, or minus the signal that ends it."""
+    if not hasattr(os, "fork"):
+        pytest.skip("this platform cannot fork")
     with warnings.catch_warnings(action="ignore"):  # Python warns of any fork beside threads
         child = os.fork()
     if child == 0:

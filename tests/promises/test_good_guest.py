@@ -41,7 +41,7 @@ def test_fit_in_a_forked_child(model):
 
 
 @pytest.fixture
-def interrupt():
+def interrupt(alarm):
     """interrupt(work) repeats work until Ctrl-C, and returns the longest wait for a signal to be heard."""
 
     def run(work):
@@ -51,7 +51,7 @@ def interrupt():
             times.append((time.perf_counter(), time.process_time()))
             if times[-1][0] - times[0][0] > RUN_SECONDS:
                 raise KeyboardInterrupt
-            signal.setitimer(signal.ITIMER_REAL, 0.01)
+            alarm(0.01)
 
         signal.signal(signal.SIGALRM, tick)
         try:
@@ -63,10 +63,7 @@ def interrupt():
             times.append((time.perf_counter(), time.process_time()))
         return np.diff(times, axis=0).min(axis=1).max()  # time spent waiting for a core does not count
 
-    previous = signal.getsignal(signal.SIGALRM)
-    yield run
-    signal.setitimer(signal.ITIMER_REAL, 0)
-    signal.signal(signal.SIGALRM, previous)
+    return run
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -1,4 +1,3 @@
-import resource
 import sys
 
 import numpy as np
@@ -32,6 +31,8 @@ def test_container_limit_is_respected(tmp_path, monkeypatch):
 
 @on_linux
 def test_address_space_limit_is_respected():
+    import resource
+
     def limited():
         limit = psutil.Process().memory_info().vms + 10**8
         resource.setrlimit(resource.RLIMIT_AS, (limit, limit))

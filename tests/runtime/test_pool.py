@@ -111,6 +111,7 @@ def test_concurrent_callers_get_only_their_own_results_and_errors():
     assert outcomes == [index if index % 3 == 0 else list(range(20)) for index in range(600)]
 
 
+@pytest.mark.usefixtures("alarm")
 def test_ctrl_c_while_the_caller_waits_for_a_worker():
     barrier = threading.Barrier(2, timeout=PATIENCE)
 
@@ -121,12 +122,9 @@ def test_ctrl_c_while_the_caller_waits_for_a_worker():
             signal.raise_signal(signal.SIGALRM)
             pool.run(lambda inner: time.sleep(0.01), 100 * PATIENCE, 1)
 
-    previous, start = signal.signal(signal.SIGALRM, signal.default_int_handler), time.perf_counter()
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            pool.run(task, 2, 2)
-    finally:
-        signal.signal(signal.SIGALRM, previous)
+    start = time.perf_counter()
+    with pytest.raises(KeyboardInterrupt):
+        pool.run(task, 2, 2)
     assert time.perf_counter() - start < PATIENCE / 10
     assert len(threads_that_meet(3)) == 3
 
