@@ -6,12 +6,16 @@ vector header is translated once and compiled once per CPU level, into `fastml/_
 """
 
 import os
+import platform
+import shutil
+import sys
 import sysconfig
 from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.errors import PlatformError
 
 GENERATED = Path("build", "cython")
 SHARED_MODULE = "fastml._native.cython_shared"  # one copy of Cython's memoryview code for all modules
@@ -35,8 +39,13 @@ DIRECTIVES = {
 
 def levels() -> dict[str, list[str]]:
     flags: dict[str, list[str]] = {"baseline": []}
-    if sysconfig.get_platform().endswith(("x86_64", "amd64")):
-        flags |= {"avx2": AVX2, "avx512": AVX512}
+    x86 = {"avx2": AVX2, "avx512": AVX512}
+    target = sysconfig.get_platform()
+    if target.endswith(("x86_64", "amd64")):
+        flags |= x86
+    elif target.endswith("universal2") and platform.machine() == "x86_64":
+        for level, own in x86.items():  # one call of Apple's compiler builds for Arm as well
+            flags[level] = [word for flag in own for word in ("-Xarch_x86_64", flag)]
     wanted = os.environ.get("FASTML_BUILD_LEVELS")
     return {level: flags[level] for level in (wanted.split(",") if wanted else flags)}
 
@@ -80,10 +89,36 @@ def extensions() -> list[Extension]:
     return built
 
 
+def find_clang_cl() -> str:
+    """On the path, or where LLVM's installer puts it."""
+    installed = Path(os.environ.get("PROGRAMFILES", ""), "LLVM", "bin")
+    found = shutil.which("clang-cl") or shutil.which("clang-cl", path=installed)
+    if found is None:
+        raise PlatformError(
+            "On Windows, fastml needs clang-cl beside Visual Studio's build tools, whose own compiler has no "
+            "vector types. Install LLVM, or put the folder of clang-cl.exe on the PATH."
+        )
+    return found
+
+
 class ParallelBuild(build_ext):
     def finalize_options(self) -> None:
         super().finalize_options()
         self.parallel = self.parallel or CORES
+
+    def build_extensions(self) -> None:
+        if self.compiler.compiler_type == "msvc":
+            self.use_clang_cl()
+        super().build_extensions()
+
+    def use_clang_cl(self) -> None:
+        """Replaces Microsoft's compiler, and keeps its headers, libraries and linker."""
+        if not self.compiler.initialized:
+            self.compiler.initialize()
+        self.compiler.cc = find_clang_cl()
+        self.compiler.compile_options.remove("/GL")
+        for module in self.extensions:
+            module.extra_compile_args = [f"/clang:{flag}" for flag in module.extra_compile_args]
 
     def copy_extensions_to_source(self) -> None:
         for level in levels():
@@ -92,4 +127,7 @@ class ParallelBuild(build_ext):
 
 
 if __name__ == "__main__":
-    setup(ext_modules=extensions(), cmdclass={"build_ext": ParallelBuild})
+    # Installers ask for metadata and the sdist in calls of their own, which need no translation.
+    only_describing = len(sys.argv) > 1 and sys.argv[1] in ("egg_info", "dist_info", "sdist")
+    compiling = not only_describing or "bdist_wheel" in sys.argv
+    setup(ext_modules=extensions() if compiling else [], cmdclass={"build_ext": ParallelBuild})
