@@ -45,7 +45,8 @@ def fill_geodesics(edges: Edges, out: Array, n_threads: int) -> None:
     """The length of the shortest path between each two nodes. An edge can be taken either way."""
     n, (tails, heads, lengths) = len(out), edges
     # A walk around the shortest spanning tree numbers close nodes consecutively.
-    tree = minimum_spanning_tree(csr_array((lengths + np.finfo(float).tiny, (tails, heads)), (n, n)))
+    ends = tails.astype(np.int32), heads.astype(np.int32)  # older SciPy takes no wider indices here
+    tree = minimum_spanning_tree(csr_array((lengths + np.finfo(float).tiny, ends), (n, n)))
     row_of = depth_first_order(tree, 0, directed=False, return_predecessors=False).astype(np.intp)
     node_of = np.argsort(row_of)
     tails, heads = node_of[tails], node_of[heads]
