@@ -61,7 +61,7 @@ class Partition(Protocol):
     def labels(self) -> Array: ...
 
 
-def _n_groups(points: Points, k: int) -> int:
+def _n_groups(points: Points, k: int, share: float) -> int:
     """How many lower bounds to keep per row: one per centre if they fit, in equal groups if not."""
     if (
         points.rows.sparse
@@ -70,15 +70,17 @@ def _n_groups(points: Points, k: int) -> int:
         or k < 2 * GROUP_STEP
     ):
         return 1
-    room = (0.8 * points.rows.matrix.nbytes + SPARE_BYTES) / (4 * points.n)
+    room = (0.8 * points.rows.matrix.nbytes + share * SPARE_BYTES) / (4 * points.n)
     most = int(min(room, 4 * points.d)) // GROUP_STEP * GROUP_STEP
     return math.ceil(k / math.ceil(k / most) / GROUP_STEP) * GROUP_STEP
 
 
 class LocalPartition:
-    def __init__(self, points: Points, k: int) -> None:
+    """A Partition of rows in this process, which are a `share` of those of the fit."""
+
+    def __init__(self, points: Points, k: int, share: float = 1.0) -> None:
         self.points, self.n_threads = points, points.n_threads
-        self.assigner = points.assigner(k, _n_groups(points, k))
+        self.assigner = points.assigner(k, _n_groups(points, k, share))
         self.totals = Centroids(points.rows, points.weights, k)
 
     def assign(self, centres: Array, shifts: Array | None) -> bool:
