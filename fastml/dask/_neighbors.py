@@ -18,7 +18,7 @@ from fastml.dask._estimator import sharded
 from fastml.dask._moments import merged_moments
 from fastml.dask._shards import Block, Shards, is_lazy
 
-QUERY_BYTES = 1 << 25  # of the queries in one message, or of one block's answers
+QUERY_BYTES = 1 << 26  # of the queries in one message, or of all blocks' answers to them
 
 
 @dataclass
@@ -94,7 +94,7 @@ class ShardedIndex:
         n = queries.shape[0]
         require_memory(n * k * BYTES_PER_NEIGHBOR, f"{k} neighbours of {n} rows")
         distances, indices = np.empty((n, k)), np.empty((n, k), np.intp)
-        for positions, rows in queries.batches(BYTES_PER_NEIGHBOR * k):
+        for positions, rows in queries.batches(BYTES_PER_NEIGHBOR * k * len(self.shards.blocks)):
             values, found = self._best(rows, k + leave_self_out)
             if leave_self_out:
                 others = np.argsort(found == positions[:, None], axis=1, kind="stable")[:, :k]

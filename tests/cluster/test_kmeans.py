@@ -51,7 +51,7 @@ def test_bounds_give_the_assignments_of_plain_lloyd(n_rows, n_columns, k, store)
 
 @pytest.mark.parametrize("n_groups", [1, 16, 32, 48])
 def test_any_grouping_of_the_bounds(monkeypatch, n_groups):
-    monkeypatch.setattr(_lloyd, "_n_groups", lambda points, k: n_groups)
+    monkeypatch.setattr(_lloyd, "_n_groups", lambda *_: n_groups)
     X = lumpy(2000, 10)
     with counting() as work:
         model = KMeans(43, init=X[:43], max_iter=25, tol=0).fit(X)

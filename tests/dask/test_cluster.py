@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 from unittest import mock
 
 import numpy as np
@@ -18,7 +19,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import fastml
-from fastml._runtime import threads
+from fastml._runtime import counters, threads
 
 da, dd = pytest.importorskip("dask.array"), pytest.importorskip("dask.dataframe")
 distributed = pytest.importorskip("distributed")
@@ -151,6 +152,26 @@ def test_empty_clusters_are_refilled_as_on_one_machine(metric):
     model, expected = fit_both(fd.KMeans(6, init=X[[0, 0, 0, 1, 1, 2]], metric=metric, tol=0), X)
     assert_same(model, expected)
     assert model.score(lazy(X)) == pytest.approx(expected.score(X))
+
+
+def test_kmeans_iterations_keep_their_bounds_and_make_no_tasks(client):
+    def work():
+        totals = counters._listeners.pop() if counters._listeners else Counter()
+        return totals["screened distances"] + totals["exact distances"]
+
+    def n_tasks(dask_scheduler):
+        return dask_scheduler.n_tasks
+
+    X, tasks, distances = table(0)[0], [], []
+    for n_iter in (1, 12):
+        client.run(lambda: counters._listeners.append(Counter()))
+        before = client.run_on_scheduler(n_tasks)
+        model = fd.KMeans(8, init=X[:8], max_iter=n_iter, tol=0).fit(lazy(X))
+        tasks.append(client.run_on_scheduler(n_tasks) - before)
+        distances.append(sum(client.run(work).values()))
+    assert model.n_iter_ == 12
+    assert tasks[1] <= tasks[0] + len(CHUNKS)
+    assert distances[0] < distances[1] < 0.7 * 13 * N * 8
 
 
 def test_seeding_finds_a_small_far_cluster():

@@ -35,7 +35,7 @@ def test_optional_packages_are_not_imported(python):
     code = (
         "import pkgutil, sys, fastml\n"
         "[getattr(fastml, p.name) for p in pkgutil.iter_modules(fastml.__path__) if p.name[0] != '_']\n"
-        "print({'numba', 'matplotlib', 'polars'} & set(sys.modules))"
+        "print({'numba', 'matplotlib', 'polars', 'dask'} & set(sys.modules))"
     )
     assert python(code).stdout.strip() == "set()"
 
