@@ -109,6 +109,8 @@ class ParallelBuild(build_ext):
     def build_extensions(self) -> None:
         if self.compiler.compiler_type == "msvc":
             self.use_clang_cl()
+        else:  # unless it is named, exp and log bind to glibc's oldest versions, which auditwheel cannot see
+            self.compiler.add_library("m")
         super().build_extensions()
 
     def use_clang_cl(self) -> None:
