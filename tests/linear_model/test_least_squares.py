@@ -80,7 +80,7 @@ def test_nearly_dependent_columns(gap, passes):
 @pytest.mark.parametrize("n_targets", [1, 3, 6])
 def test_iterative_solver_on_groups_of_targets(n_targets):
     rng = np.random.default_rng(0)
-    X = sp.random_array((8000, 1200), density=0.004, format="csr", rng=rng)
+    X = sp.random_array((8000, 1200), density=0.004, format="csr", random_state=rng)
     Y, alphas = rng.normal(size=(8000, n_targets)) * (np.arange(n_targets) != 1), 1.0 + np.arange(n_targets)
     model = Ridge(alphas, tol=1e-10).fit(X, Y)
     assert model.solver_ == "sparse_cg"
