@@ -9,6 +9,10 @@ from simd.vector cimport (
 )
 
 
+cdef extern from "vector.h":
+    ctypedef unsigned int vu
+
+
 cdef inline vf vf_exp2(vf x) noexcept nogil:
     """2^x for x <= 126. It never falls below 2^-100, which keeps later products clear of subnormals."""
     x = vf_max(vf_splat(-100), x)
@@ -37,7 +41,8 @@ cdef inline vd vd_exp(vd x) noexcept nogil:
     even, odd = vd_fma(even, square, vd_splat(1.0 / 24)), vd_fma(odd, square, vd_splat(1.0 / 120))
     even, odd = vd_fma(even, square, vd_splat(1.0 / 2)), vd_fma(odd, square, vd_splat(1.0 / 6))
     cdef vd p = vd_splat(1) + vd_fma(vd_fma(odd, r, even), square, r)
-    p = vl_as_vd(vd_as_vl(p) + (vd_as_vl(rounded) << vl_splat(52)))
+    # Unsigned, since the sum may wrap in lanes that are dropped. The lower half of each lane gains nothing.
+    p = vl_as_vd(<vl>(<vu>vd_as_vl(p) + <vu>(vd_as_vl(rounded) << vl_splat(52))))
     return vd_select(vd_lt(x, vd_splat(-700)), vd_splat(0), p)
 
 
