@@ -2,6 +2,7 @@
 
 import numpy as np
 
+cimport cython
 from libc.math cimport fabs, frexp, ldexp, sqrt
 
 from fastml._native.pool cimport parallel_for
@@ -13,6 +14,7 @@ cdef enum:
 cdef class Rows:
     """A checked dense or CSR matrix. With `scale`, each row counts as multiplied by its entry."""
 
+    @cython.boundscheck(False)  # takes the address of an array that may be empty
     def __cinit__(self, matrix, const double[::1] scale=None):
         cdef const float[:, ::1] floats
         cdef const double[:, ::1] doubles

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+cimport cython
 from libc.math cimport INFINITY, NAN
 from libc.stdint cimport int32_t
 from libc.string cimport memset
@@ -66,6 +67,7 @@ cdef int average_block(void* context, Py_ssize_t block, int worker) except -1 no
     return 0
 
 
+@cython.boundscheck(False)  # takes the address of an array that may be empty
 cdef Job plan(const Py_ssize_t[::1] indices, const Py_ssize_t[::1] indptr, const double[::1] weights, Py_ssize_t width):
     cdef Job job = Job(&indices[0], &indptr[0], NULL, indptr.shape[0] - 1, width, NULL, NULL, NULL, NULL)
     if weights is not None:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+cimport cython
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
 from linear.coordinate_descent cimport (
@@ -23,6 +24,7 @@ cdef class Design:
     cdef Rows rows
     cdef object references
 
+    @cython.boundscheck(False)  # takes the address of an array that may be empty
     def __init__(self, values, const int32_t[::1] indices, const int64_t[::1] starts, shape, double bias):
         cdef const unsigned char[::1] raw = values.reshape(-1).view(np.uint8)
         self.references = values, indices, starts

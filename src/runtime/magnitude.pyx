@@ -4,6 +4,7 @@ Without the sign bit, floats sort as their bits do, with infinity and then NaN l
 the whole exponent, and every CPU level has a fast 16-bit maximum, so only those are compared.
 """
 
+cimport cython
 from libc.stdint cimport int16_t, int32_t, int64_t
 
 from fastml._native.pool cimport parallel_for
@@ -50,6 +51,7 @@ cdef int scan_block(void* context, Py_ssize_t block, int worker) except -1 nogil
     return 0
 
 
+@cython.boundscheck(False)  # takes the address of an array that may be empty
 def largest_magnitude(const unsigned char[::1] raw, int itemsize, int n_threads):
     """max |x| over the bytes of a float32 or float64 array, rounded down by at most 1/16 if it is normal.
 

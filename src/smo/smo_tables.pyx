@@ -2,6 +2,7 @@
 
 import numpy as np
 
+cimport cython
 from libc.stdint cimport INT16_MAX, int16_t, int32_t, int64_t, uint64_t
 
 from distance.tile cimport round_up
@@ -223,6 +224,7 @@ cdef inline void close_row(const Compression* job, Py_ssize_t i, Py_ssize_t n, d
     job.half_norms[i] = total / 2
 
 
+@cython.boundscheck(False)  # takes the address of an array that may be empty
 def compress(
     const real[::1] values, const int32_t[::1] indices, const int64_t[::1] starts, Py_ssize_t n, Py_ssize_t d,
     const int32_t[::1] centre_indices, const double[::1] centre, double scale, bint exact, int n_threads,

@@ -5,6 +5,7 @@ Whole numbers in a small range are ranked by counting, and other columns by sort
 
 import numpy as np
 
+cimport cython
 from cpython.buffer cimport PyBUF_WRITE
 from cpython.memoryview cimport PyMemoryView_FromMemory
 from libc.math cimport INFINITY, floor, isnan
@@ -203,6 +204,7 @@ cdef int transpose(void* context, Py_ssize_t block, int worker) except -1 nogil:
     return 0
 
 
+@cython.boundscheck(False)  # takes the address of an array that may be empty
 cdef SparseIndex sparse_index(const int64_t[::1] starts, const int32_t[::1] indices):
     return SparseIndex(&starts[0], &indices[0])
 
@@ -301,6 +303,7 @@ cdef class Ranks:
         with nogil:
             parallel_for(transpose, data, (data.n_rows + TRANSPOSE_ROWS - 1) // TRANSPOSE_ROWS, n_threads)
 
+    @cython.boundscheck(False)  # takes the address of an array that may be empty
     def fill_sparse(self, const uint8_t[::1] raw, int itemsize, tuple csc, tuple csr, int n_threads):
         """Ranks the bytes of a CSC matrix's values. `csc` and `csr` are (indptr, indices) of its pattern."""
         cdef RankedData* data = &self.data

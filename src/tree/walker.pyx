@@ -8,6 +8,7 @@ adds its trees in order, so neither threads nor batching change a sum.
 
 import numpy as np
 
+cimport cython
 from libc.math cimport INFINITY, isnan
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 
@@ -232,6 +233,7 @@ cdef class Packed:
     cdef tuple memory
     cdef Py_ssize_t n_features, tree_bytes
 
+    @cython.boundscheck(False)  # takes the address of an array that may be empty
     def __init__(self, Py_ssize_t n_trees, Py_ssize_t n_nodes, Py_ssize_t n_entries, Py_ssize_t n_features,
                  const uint64_t[:, ::1] sets):
         cdef uint64_t[::1] wide = np.empty(2 * (n_nodes + n_entries) + 2, np.uint64)
@@ -278,6 +280,7 @@ cdef class Packed:
             if f.depths[tree] <= f.openings[tree] + 2 * STEPS:
                 f.openings[tree] = f.depths[tree]
 
+    @cython.boundscheck(False)  # takes the address of an array that may be empty
     def walk(self, values, tuple pattern, Py_ssize_t first_tree, Py_ssize_t last_tree, out, int n_threads):
         """Adds to a float64 `out`, or fills an intp one with leaves. `pattern` is that of a CSR."""
         cdef Job job
