@@ -32,6 +32,8 @@ def precision_factors(form: str, covariances: Array, cure: str = "Raise reg_cova
     src/mixture/factors.pyx). Only a variance of zero, or one that has overflowed, is refused.
     """
     if form in MATRIX_FORMS:
+        if not covariances.size or covariances.shape[-2] != covariances.shape[-1]:
+            raise ValueError(f"{form!r} covariances cannot have the shape {covariances.shape}.")
         factors, stack = np.empty(covariances.shape), (-1, *covariances.shape[-2:])
         if native.precision_factors(covariances.reshape(stack), factors.reshape(stack), thread_count()):
             return factors

@@ -68,7 +68,7 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
                 f"{name} has {centres.shape[1]} columns, but the data has {self.n_features_in_}."
             )
         if not self._on_sphere:
-            return centres if self._multiplier == 1 else centres * self._multiplier
+            return centres if self._multiplier == 1 else centres * float(self._multiplier)
         unit = unit_rows(centres, 1).read(np.arange(len(centres)))
         if not unit.any(axis=1).all():
             raise ValueError(f'A row of {name} is all zeros, and so has no direction for metric="cosine".')

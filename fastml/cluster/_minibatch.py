@@ -207,8 +207,9 @@ class MiniBatchKMeans(CentreModel):
                 self.cluster_centers_.dtype,
             )
             # Steps too small for float32 add up in the unrounded centres, unless the user has set others.
-            unchanged = np.array_equal(self._outward(self._centres, dtype), self.cluster_centers_)
-            centres = self._centres if unchanged else self._fitted_centres()
+            centres = self._fitted_centres()
+            if np.array_equal(self._outward(self._centres, dtype), self.cluster_centers_):
+                centres = np.asarray(self._centres, np.float64).reshape(centres.shape)
         else:
             X, all_points = self._fit_points(X, sample_weight)
             batch, rng, dtype = _weighted_only(all_points), check_random_state(self.random_state), X.dtype

@@ -34,7 +34,7 @@ class Points:
     def of(cls, X: Matrix, weights: Array | None, on_sphere: bool, multiplier: float = 1.0) -> "Points":
         if on_sphere:
             return cls(unit_rows(X, thread_count()), weights)
-        return cls(Rows(X if multiplier == 1 else X.astype(np.float64) * multiplier), weights)
+        return cls(Rows(X if multiplier == 1 else X.astype(np.float64) * float(multiplier)), weights)
 
     @cached_property
     def frame(self) -> Frame:
