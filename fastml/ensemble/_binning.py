@@ -76,6 +76,8 @@ def choose_thresholds(
 def bin_table(parts: list[tuple[Array, Array]], thresholds: list[Array], categorical: Array) -> BinnedTable:
     """Bins the listed rows of each matrix: first the training rows, then any validation rows."""
     n_features, n_train, n_rows = len(thresholds), len(parts[0][1]), sum(len(rows) for _, rows in parts)
+    if any(X.shape[1] != n_features for X, _ in parts):
+        raise ValueError(f"The model has bins for {n_features} features, which X does not match.")
     require_memory(n_features * (n_train + n_rows + 8 * MAX_BINS), "The binned data")
     table = BinnedTable(
         thresholds=np.full((n_features, MAX_BINS), np.inf),

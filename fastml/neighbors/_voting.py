@@ -159,10 +159,16 @@ class VotingRegressor(RegressorMixin, Voting):
     def _fit_targets(self, y: Data, n_rows: int) -> None:
         self._targets = check_target(self, y, n_rows, numeric=True, multi_output=True).copy()
 
+    @derived
+    def _checked_targets(self) -> Array:
+        if len(self._targets) != self._index.n_rows or not self._targets.size:
+            raise ValueError("The model's targets do not match its rows.")
+        return self._targets.reshape(len(self._targets), -1)
+
     def predict(self, X: Data) -> Array:
         """The weighted mean of the neighbours' targets. X=None predicts each fitted row from the others."""
         found, weights = self._ballots(X)
-        targets = self._targets.reshape(self._index.n_rows, -1)
+        targets = self._checked_targets
         means = vote.average(found.indices, found.indptr, weights, targets, thread_count(self.n_jobs))
         if (undecided := np.isnan(means[:, 0])).any():
             self._check_undecided(undecided, found)

@@ -150,4 +150,8 @@ def predict_features(estimator: Any, X: Data, sparse: SparseFormat = "csr", **op
     check_is_fitted(estimator)
     X = _as_table(X)
     validate_data(estimator, X, reset=False, skip_check_array=True)
-    return _encode(estimator, X, mask, list(estimator.categories_), **options)
+    categories = list(estimator.categories_)
+    listed = [known is not None and len(known) <= MAX_CATEGORIES for known in categories]
+    if mask.dtype != bool or len(listed) != X.shape[1] or mask.tolist() != listed:
+        raise ValueError(f"is_categorical_ and categories_ do not describe the {X.shape[1]} features of X.")
+    return _encode(estimator, X, mask, categories, **options)

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import sys
+import traceback
 import warnings
 from enum import Enum
 from functools import partial
@@ -140,6 +141,7 @@ def _works(call, forged):
         call(forged.build())
     except Exception as error:
         if "Out of bounds on buffer access" in str(error):  # only a build with bounds checks says so
+            traceback.print_exc()
             os.abort()
         return False
     return True
@@ -188,6 +190,7 @@ def crashes(model, calls, donor, donor_calls):
 
     def attempt_all(known):
         warnings.simplefilter("ignore")
+        sys.stderr = sys.__stderr__
         sys.unraisablehook = lambda failure: (sys.__unraisablehook__(failure), os.abort())
         for where, call, forged in trials(model, calls, donor, donor_calls):
             if where not in known:
