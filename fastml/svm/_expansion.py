@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
+from fastml._moments import linear_scores
 from fastml._native import smo, voting
 from fastml._runtime.counters import count
 from fastml._runtime.memory import require_memory
@@ -14,7 +15,6 @@ from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Matrix
 from fastml.svm._kernels import Formula, Kernel, compiled_kernel, lookup_kernel, suits_single
 from fastml.svm._layout import SHORT_NORM, Table
-from fastml.svm._linear_solvers import design
 
 SLAB_BYTES = 1 << 24  # of queries or of outputs, in hand at once
 SMALL_MODEL = 4096  # values in all support vectors; smaller models always use double precision
@@ -110,10 +110,10 @@ class LinearExpansion(Expansion):
 
     def __init__(self, weights: Array, intercepts: Array) -> None:
         super().__init__(len(intercepts))
-        self.weights = np.ascontiguousarray(np.column_stack([weights, intercepts]))
+        self.weights, self.intercepts = np.ascontiguousarray(weights), intercepts
 
     def exact(self, X: Matrix) -> Array:
-        return finite(design(X, 1.0).scores(self.weights, thread_count()))
+        return finite(linear_scores(X, self.weights, self.intercepts))
 
 
 class PrecomputedExpansion(Expansion):
