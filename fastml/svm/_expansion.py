@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from fastml._moments import linear_scores
+from fastml._moments.products import linear_scores
 from fastml._native import smo, voting
 from fastml._runtime.counters import count
 from fastml._runtime.memory import require_memory
