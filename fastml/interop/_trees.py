@@ -20,6 +20,7 @@ DECIMAL_DIGITS = 6  # float32 tells all decimals of this length apart
 DECIMAL_TOLERANCE = 1e-13  # relative, for the rounding of a midpoint
 
 _NOT_SHARED = ("tree_", "estimators_", "estimator_", "is_categorical_", "categories_")
+_HAS_CATEGORIES = "split_kind" in _tree.NODE_DTYPE.names  # from scikit-learn 1.10
 _CHILDREN = {"left_child": "children_left", "right_child": "children_right"}
 _CRITERIA = {"log_loss": "entropy", "friedman_mse": "squared_error"}
 
@@ -76,21 +77,36 @@ def _exported(tree: Tree, model: Any) -> Any:
     if model.is_categorical_ is not None:
         raise refusal(model, "its trees have no categorical features. Encode those columns as numbers.")
     nodes = np.zeros(tree.node_count, _tree.NODE_DTYPE)
-    for field in _tree.NODE_DTYPE.names:
+    shape = [tree.n_features, tree.n_classes, tree.n_outputs]
+    if _HAS_CATEGORIES:
+        nodes["split_kind"] = np.where(tree.is_leaf, -1, 0)  # a leaf, or a numeric split
+        shape.append(np.full(tree.n_features, -1, np.intp))  # no feature has categories
+    for field in set(_tree.NODE_DTYPE.names) - {"split_kind", "left_cat_bitset"}:
         nodes[field] = getattr(tree, _CHILDREN.get(field, field))
     nodes["threshold"][~tree.is_leaf] = _thresholds_for_float32(tree, model)
-    exported = _tree.Tree(tree.n_features, tree.n_classes, tree.n_outputs)
+    exported = _tree.Tree(*shape)
     sizes = {"max_depth": tree.max_depth, "node_count": tree.node_count}
     exported.__setstate__(sizes | {"nodes": nodes, "values": np.array(tree.value)})
     return exported
 
 
+def _mark_numeric(*targets: Any) -> None:
+    for target in targets if _HAS_CATEGORIES else ():
+        target.is_categorical_ = target._preprocessor = target._categorical_encoder = None
+        target._categorical_counts = None
+
+
 def _export_tree(model: Any, target: Any) -> None:
+    _mark_numeric(target)
     target.tree_ = _exported(model.tree_, model)
 
 
 def _import_tree(model: Any, target: Any) -> None:
     tree = model.tree_
+    if getattr(model, "is_categorical_", None) is not None:
+        raise ValueError(
+            "scikit-learn's categorical features cannot be converted. Fit fastml's tree instead."
+        )
     target.is_categorical_ = target.categories_ = None
     target.tree_ = Tree.from_arrays(
         tree.n_features,
@@ -117,6 +133,7 @@ def _member(member: Any, library: str) -> Any:
 def _export_forest(model: Any, target: Any) -> None:
     target.estimator_ = type(target.estimator)()
     target.estimators_ = [_member(member, "sklearn") for member in model.estimators_]
+    _mark_numeric(target, *target.estimators_)
     for member, exported in zip(model.estimators_, target.estimators_, strict=True):
         exported.tree_ = _exported(member.tree_, model)
 
