@@ -173,7 +173,9 @@ class KernelExpansion(Expansion):
         half_norms, rbf = self.fast_vectors.half_norms, self.kernel.name == "rbf"
         order = np.argsort(half_norms, kind="stable")
         reach = max(2 * float(half_norms[order[int(USUAL_QUANTILE * (len(order) - 1))]]), USUAL_NORM * rbf)
-        magnitude, roundoff = self.kernel.error_model(half_norms.clip(max=2 * reach if rbf else None), reach)
+        magnitude, roundoff = self.kernel.error_model(
+            half_norms.clip(max=2 * reach if rbf else np.inf), reach
+        )
         if not (half_norms.max() < 1e30 and suits_single(magnitude.max(), roundoff.max())):
             return None
         order = order[half_norms[order] <= reach]
