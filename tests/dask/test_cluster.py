@@ -16,6 +16,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.callback import FitCallback
 from sklearn.exceptions import ConvergenceWarning
 
 import fastml
@@ -339,7 +340,7 @@ def test_data_larger_than_a_workers_memory():
     assert_array_equal(model.labels_, np.tile(expected.labels_, n_copies))
 
 
-class Killer:
+class Killer(FitCallback):
     """A callback that kills one of the workers after a fit's first step."""
 
     def __init__(self, client):

@@ -9,7 +9,7 @@ import rich
 from promises.catalog import answers, assert_same, each_estimator, problem
 from rich.console import Console
 from sklearn.base import clone
-from sklearn.callback import ProgressBar, ScoringMonitor
+from sklearn.callback import FitCallback, ProgressBar, ScoringMonitor
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -27,7 +27,7 @@ reporting = each_estimator(lambda model: hasattr(model, "set_callbacks"))
 verbose = each_estimator(lambda model: hasattr(model, "set_callbacks") and "verbose" in model.get_params())
 
 
-class Recorder:
+class Recorder(FitCallback):
     def __init__(self, stop_after=None, error=None):
         self.events, self.stop_after, self.error = [], stop_after, error
 

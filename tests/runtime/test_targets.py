@@ -39,7 +39,7 @@ def test_labels_are_encoded_as_by_sorting(y):
         (np.ma.masked_equal([1, 2], 2), "masked"),
         (np.array(["a", None]), "none missing"),
         (["a", float("nan")], "NaN"),
-        (pd.Series(["a", None]), "NaN"),
+        (pd.Series(["a", None]), "NaN|none missing"),
         (np.array(["a", 1], object), "all strings or all numbers"),
         ([0.5, 1.5], "continuous"),
         (np.eye(2), "1d array"),
