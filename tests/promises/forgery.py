@@ -108,7 +108,8 @@ def altered(value, donor, path):
         theirs = donor[place] if place in _places(donor) else ABSENT
         for where, other in altered(value[place], theirs, f"{path}[{place!r}]"):
             yield where, Within(value, place, other)
-    if type(value).__module__.startswith("fastml.") and not isinstance(value, Enum):
+    is_member = type(value).__name__ == "Tree" and "[" in path  # single trees are altered in full
+    if type(value).__module__.startswith("fastml.") and not isinstance(value, Enum) and not is_member:
         state, theirs = state_of(value), state_of(donor) if type(donor) is type(value) else {}
         for name in sorted(state.keys() - _unchecked_parameters(value)):
             for where, other in altered(state[name], theirs.get(name, ABSENT), f"{path}.{name}"):

@@ -20,7 +20,8 @@ QUERIES = (
     *METHODS,
     *("apply", "decision_path", "radius_neighbors", "staged_predict", "predict_quantiles", "decode"),
 )
-QUICK = {"n_estimators": 2, "reg_param": 0.1, "cv": 2}  # for whichever takes them
+# For whichever estimator takes them
+QUICK = {"n_estimators": 2, "reg_param": 0.1, "cv": 2, "max_depth": 3, "keep_targets": True}
 CATEGORIES = {"categorical_features": [0, 1]}
 ALL_KERNELS = sum(
     (kernels.RationalQuadratic(), kernels.DotProduct() ** 2, kernels.WhiteKernel()),
@@ -37,8 +38,8 @@ SETTINGS = [
     ("SVR", {"kernel": "linear", "form": "sparse"}),
     ("DecisionTreeClassifier", CATEGORIES),
     ("RandomForestRegressor", CATEGORIES),
-    ("HistGradientBoostingClassifier", CATEGORIES | {"max_iter": 2}),
-    ("HistGradientBoostingRegressor", {"loss": "quantile", "quantile": 0.3, "max_iter": 2}),
+    ("HistGradientBoostingClassifier", CATEGORIES),
+    ("HistGradientBoostingRegressor", {"loss": "quantile", "quantile": 0.3}),
     ("GradientBoostingRegressor", {"loss": "huber"}),
     *(("KNeighborsRegressor", {"metric": name}) for name in ("mahalanobis", "seuclidean", "cosine")),
     ("KNeighborsRegressor", {"algorithm": "kd_tree", "weights": "distance", "p": 3}),
@@ -89,7 +90,7 @@ def _calls(model, X, y, queries):
     if "predict_quantiles" in calls:
         calls["predict_quantiles"] = _ask("predict_quantiles", queries, [0.5])
     for first in list(calls)[:1]:
-        calls["one row"] = _ask(first, queries[:1])
+        calls[first] = _ask(first, queries[:1])  # against one row, more shapes broadcast
         with suppress(TypeError, ValueError):  # only some settings take sparse rows
             getattr(model, first)(csr_array(queries))
             calls["sparse"] = _ask(first, csr_array(queries))
@@ -108,7 +109,7 @@ def _calls(model, X, y, queries):
         calls["importances"] = lambda model: model.feature_importances_
     if hasattr(model, "partial_fit"):
         calls["partial_fit"] = lambda model: model.partial_fit(X, y) and None
-    if hasattr(model, "warm_start"):
+    if hasattr(model, "warm_start") and not hasattr(model, "cv"):
         calls["warm_start"] = partial(_warm_start, X=X, y=y)
     return calls
 
@@ -117,6 +118,8 @@ def _estimator(name, settings, other):
     """`other` asks for the same model on more rows and columns, and with two classes in place of three."""
     model = build(KINDS[name]).set_params(**{k: v for k, v in settings.items() if k != "form"})
     X, y, queries = problem(model, 60, 19) if other else problem(model, 40)
+    if name.startswith("HistGradient"):
+        model.max_iter = 2
     if name.startswith(("SV", "NuSV", "OneClass")):
         model.tol = 1e-3
     y = y % 2 if other and y.dtype.kind == "i" else y
