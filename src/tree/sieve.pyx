@@ -12,6 +12,7 @@ from libc.stdint cimport int8_t, int32_t, uint8_t
 
 from fastml._native.pool cimport checkpoint, parallel_for
 from runtime.scratch cimport Scratch, release, take
+from simd.elementary cimport vu
 from simd.vector cimport VECTOR_BYTES, real, vb, vb_eq, vb_load, vb_lt, vb_splat, vb_store
 
 cdef enum:
@@ -104,7 +105,8 @@ cdef inline void sift(const Split* splits, Py_ssize_t n_splits, const int8_t* co
         for v in range(VECTORS):
             right = vb_load(codes + split.column * BLOCK + v * VECTOR_BYTES) & vb_splat(split.mask)
             right = vb_lt(vb_splat(split.cut), right) & vb_splat(split.left_leaves)
-            leaf[v] = leaf[v] + (right & vb_eq(leaf[v], vb_splat(split.first_leaf)))
+            right = right & vb_eq(leaf[v], vb_splat(split.first_leaf))
+            leaf[v] = <vb>(<vu>leaf[v] + <vu>right)  # unsigned, for leaves past 127; no byte carries
     for v in range(VECTORS):
         vb_store(leaves + v * VECTOR_BYTES, leaf[v])
 
