@@ -59,7 +59,8 @@ class Decoder:
 
     def _read_array(self, content: list[Any]) -> Array:
         descr, shape, order = content
-        dtype = descr_to_dtype(descr if type(descr) is str else [tuple(field) for field in descr])
+        fields: Any = descr if type(descr) is str else [tuple(field) for field in descr]
+        dtype = descr_to_dtype(fields)
         if dtype.hasobject or not dtype.itemsize or not all(type(n) is int and n >= 0 for n in shape):
             raise ValueError(f"it holds an array of type {descr} and shape {shape}")
         start, n_bytes = self._position, dtype.itemsize * math.prod(shape)

@@ -20,7 +20,7 @@ from fastml._storage.classes import name_of
 COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
 # Callbacks and routing requests belong to the program, and the file has one version.
 LEFT_OUT = ("_skl_callbacks", "_metadata_request", "_format")
-_TAG_OF = {kind: tag for tag, kind in COLLECTIONS.items()}
+_TAG_OF: dict[type, str] = {kind: tag for tag, kind in COLLECTIONS.items()}
 
 
 class Unstorable(TypeError):
@@ -79,18 +79,14 @@ class Encoder:
             return {"scalar": self._bytes_of(np.asarray(value))}
         if isinstance(value, np.ndarray) and not np.ma.isMaskedArray(value):
             return self._array(value)
-        if name := name_of(type(value)):
+        kind: Any = type(value)
+        if name := name_of(kind):
             return {"member": [name, value.name]} if isinstance(value, Enum) else self._object(name, value)
         if issparse(value):
             rows = value if value.format == "csc" else value.tocsr()
-            kind = f"{rows.format}_{'array' if isinstance(value, sparray) else 'matrix'}"
-            return {
-                "sparse": [
-                    kind,
-                    list(rows.shape),
-                    *map(self._bytes_of, (rows.data, rows.indices, rows.indptr)),
-                ]
-            }
+            form = f"{rows.format}_{'array' if isinstance(value, sparray) else 'matrix'}"
+            parts = map(self._bytes_of, (rows.data, rows.indices, rows.indptr))
+            return {"sparse": [form, list(rows.shape), *parts]}
         if isinstance(value, np.random.RandomState):
             return self._random_state(value.get_state(legacy=False))
         if isinstance(value, slice | range):
@@ -118,7 +114,7 @@ class Encoder:
         return {"array": self._bytes_of(np.asarray(array))}
 
     def _object(self, name: str, value: Any) -> dict[str, Any]:
-        state = value._asdict() if isinstance(value, tuple) else value.__getstate__() or {}
+        state = value._asdict() if hasattr(value, "_asdict") else value.__getstate__() or {}
         fields = {key: self._within(f".{key}", item) for key, item in state.items() if key not in LEFT_OUT}
         return {"object": [name, fields]}
 
