@@ -218,10 +218,20 @@ enum { FAST_SHORT_DOT = 0 };
 
 /* cpu_level: 0 baseline, 1 AVX2, 2 AVX-512, as far as the CPU and the OS go.   cpu_relax: inside a spin. */
 #if defined(__x86_64__)
-#define HAS(feature) (__builtin_cpu_supports(feature) != 0)
+/* Asked directly: __builtin_cpu_supports needs a library that Microsoft's linker does not have. */
+typedef struct { uint32_t a, b, c, d; } cpu_leaf;
+OP cpu_leaf cpu_identify(uint32_t leaf) { cpu_leaf r; __asm__("cpuid" : "=a"(r.a), "=b"(r.b), "=c"(r.c), "=d"(r.d) : "a"(leaf), "c"(0)); return r; }
+OP uint32_t saved_registers(void) { uint32_t low; __asm__ volatile("xgetbv" : "=a"(low) : "c"(0) : "edx"); return low; }
+OP int all_set(uint32_t word, uint32_t bits) { return (word & bits) == bits; }
 OP int cpu_level(void) {
-    int avx2 = HAS("avx2") && HAS("fma") && HAS("bmi") && HAS("bmi2") && HAS("popcnt");
-    return avx2 + (avx2 && HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl") && HAS("avx512vnni"));
+    const uint32_t fma = 1 << 12, popcnt = 1 << 23, xgetbv = 1 << 27, avx = 1 << 28;            /* leaf 1, c */
+    const uint32_t bmi = 1 << 3, avx2 = 1 << 5, bmi2 = 1 << 8;                                  /* leaf 7, b */
+    const uint32_t avx512_f_dq_bw_vl = 1 << 16 | 1 << 17 | 1 << 30 | 1u << 31, vnni = 1 << 11;  /* leaf 7, b and c */
+    const uint32_t ymm = 0x06, zmm = 0xe6;
+    if (cpu_identify(0).a < 7 || !all_set(cpu_identify(1).c, fma | popcnt | xgetbv | avx)) return 0;
+    cpu_leaf more = cpu_identify(7);
+    if (!all_set(saved_registers(), ymm) || !all_set(more.b, bmi | avx2 | bmi2)) return 0;
+    return 1 + (all_set(saved_registers(), zmm) && all_set(more.b, avx512_f_dq_bw_vl) && all_set(more.c, vnni));
 }
 OP void cpu_relax(void) { _mm_pause(); }
 #else
