@@ -1,5 +1,6 @@
 """Replaces values by bin numbers, in the two layouts that histogram boosting reads."""
 
+cimport cython
 from libc.stdint cimport uint8_t
 
 from fastml._native.pool cimport parallel_for
@@ -74,6 +75,7 @@ cdef int bin_block(void* argument, Py_ssize_t block, int worker) except -1 nogil
     return 0
 
 
+@cython.boundscheck(False)  # takes the address of an array that may be empty
 def fill_bins(
     const uint8_t[:, ::1] X,
     const Py_ssize_t[::1] rows,
