@@ -1,5 +1,6 @@
 """Embeddings of graphs of neighbours, and spectral clustering."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ def _agreement(data: Dataset, model: Any) -> float:
 
 
 FITTED = Quality("trustworthiness", lambda data, model: _trust(data.X, model.embedding_), 0.002)
+TIED = replace(FITTED, tolerance=0.01)  # whole-numbered rows, whose tied neighbours each library chooses its way
 PLACED = Quality("trustworthiness", lambda data, placed: _trust(data.X_test, placed), 0.002)
 LABELS = Quality("adjusted Rand index", _agreement, 0.03)
 
@@ -62,7 +64,7 @@ def _with_both_solvers(path: str, **parameters: Any) -> dict[str, Any]:
 CASES = [
     Case(EMBED, "Isomap fit, Swiss roll 500", small_roll, fit(isomap), FITTED, quick=True),
     Case(EMBED, "Isomap fit, Swiss roll 4k", swiss_roll(4000), fit(isomap), FITTED),
-    Case(EMBED, "Isomap fit, letter 3k", real("letter", 3000), fit(isomap), FITTED),
+    Case(EMBED, "Isomap fit, letter 3k", real("letter", 3000), fit(isomap), TIED),
     Case(EMBED, "Isomap transform, Swiss roll 500", small_roll, predict(isomap, "transform"), PLACED),
     Case(EMBED, "Isomap transform, Swiss roll 4k", swiss_roll(4000), predict(isomap, "transform"), PLACED),
     Case(EMBED, "LLE fit, Swiss roll 500", small_roll, fit(lle), FITTED),

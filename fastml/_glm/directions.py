@@ -19,6 +19,7 @@ SAVING = 0.5  # the share of the remaining steps that it is expected to save
 LEAST_ENTRANTS = 100  # to the working set, which otherwise doubles
 MOST_STEPS_PER_MODEL = 150  # a working set whose Hessian costs more is left to quasi-Newton steps
 MODEL_SWEEPS = 100
+LOOSEST_MODEL = 0.03  # the tolerance of a model's lasso, which tightens as the steps gain less
 
 
 class Method(ABC):
@@ -158,7 +159,7 @@ class ProximalNewton(Method):
         super().__init__(shard, scales)
         self.chosen = np.zeros((shard.n_outputs, shard.n_features), bool)
         self.gram: Array | None = None
-        self.accuracy = 1e-4
+        self.accuracy = LOOSEST_MODEL
 
     def ready(self, stationary: bool) -> bool:
         return stationary and self.gram is not None
@@ -217,5 +218,5 @@ class ProximalNewton(Method):
         return step
 
     def record(self, old: Point, new: Point, n_passes: int) -> None:
-        self.accuracy = min(max((old.objective - new.objective) / self.scales.loss / 10, 1e-13), 1e-4)
+        self.accuracy = min(max((old.objective - new.objective) / self.scales.loss, 1e-13), LOOSEST_MODEL)
         self.richness *= 1.5 if n_passes > 1 else 1

@@ -1,14 +1,17 @@
+from collections.abc import Callable
+
 from fastml._runtime.types import Array
 
 class TooManyItemsets(MemoryError): ...
 
 def mine(
     starts: Array,
-    items: Array,
+    codes: Array,
+    ranks: Array,
     columns: Array,
     min_count: int,
     max_length: int,
-    budget: int,
+    room: Callable[[], int],
     itemset_bytes: int,
     item_bytes: int,
     n_threads: int,

@@ -12,11 +12,13 @@ import numpy as np
 
 from fastml._runtime.counters import count
 from fastml._runtime.types import Array
-from fastml._spectral.lanczos import orthonormalised
+from fastml._spectral.leading import times
 
 FULL_ACCURACY = 1e-7
 NOISE = 1e-14
-LOG_MOST_GAIN = math.log(1e5)  # of one filter: any more would drown the block's last vectors
+INDEPENDENT = 1e-2  # the least eigenvalue of the columns' correlations that one pass orthogonalises
+PIECE_ROWS = 256
+LOG_MOST_GAIN = math.log(1e6)  # of one filter: any more would drown the block's last vectors
 
 
 class Recurrent(Protocol):
@@ -37,19 +39,37 @@ def _filtered(S: Recurrent, block: Array, image: Array, cut: float, degree: int)
     return newer
 
 
+def _inner(A: Array, B: Array) -> Array:
+    """A'B, in pieces too small for BLAS to start its threads, which would then spin beside the pool's."""
+    n_whole = len(A) // PIECE_ROWS * PIECE_ROWS
+    pieces_a, pieces_b = (M[:n_whole].reshape(-1, PIECE_ROWS, M.shape[1]) for M in (A, B))
+    return (pieces_a.mT @ pieces_b).sum(axis=0) + A[n_whole:].T @ B[n_whole:]
+
+
+def _ritz_pairs(S: Recurrent, block: Array, known: Array) -> tuple[Array, Array, Array]:
+    """Values, falling; orthonormal vectors; and their images. Only columns are combined, so tiny rows stay exact."""
+    while True:
+        block = block - times(known, _inner(known, block))
+        gram = _inner(block, block)
+        lengths = np.sqrt(gram.diagonal())
+        spreads, axes = np.linalg.eigh(gram / lengths / lengths[:, None])
+        whitening = axes / lengths[:, None] / np.sqrt(np.maximum(spreads, NOISE))
+        if spreads[0] > INDEPENDENT:
+            break
+        block = times(block, whitening)
+    image = S.step(block, np.zeros(block.shape), 1, 0, 0)
+    values, rotation = np.linalg.eigh(whitening.T @ _inner(block, image) @ whitening)
+    rotation = whitening @ rotation[:, ::-1]
+    return values[::-1], times(block, rotation), times(image, rotation)
+
+
 def filtered_largest(
-    S: Recurrent, start: Array, k: int, known: Array, tol: float, rng: np.random.RandomState
+    S: Recurrent, start: Array, k: int, known: Array, tol: float
 ) -> tuple[Array, Array, bool]:
     """Ritz values, falling; their vectors, orthogonal to the `known` ones; and whether the first k converged."""
     block, n_products = start, 0
     while True:
-        rows = block.T - block.T @ known @ known.T
-        rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
-        block = orthonormalised(rows, known.T, rng).T.copy()
-        image = S.step(block, np.zeros_like(block), 1, 0, 0)
-        values, rotation = np.linalg.eigh(block.T @ image)
-        values, rotation = values[::-1], rotation[:, ::-1].copy()
-        block, image = block @ rotation, image @ rotation
+        values, block, image = _ritz_pairs(S, block, known)
         misfit = image[:, :k] - block[:, :k] * values[:k]
         residual, gap = math.sqrt(np.einsum("ij,ij->j", misfit, misfit).max()), values[k - 1] - values[-1]
         goal = (tol or FULL_ACCURACY) * gap + NOISE

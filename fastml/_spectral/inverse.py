@@ -32,7 +32,8 @@ def inverse_of(matrix: Matrix) -> Operator:
     n = matrix.shape[0]
     if issparse(matrix):
         if sparse_cost(matrix) < dense_cost(n):
-            return splu(matrix.T, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}).solve
+            options = {"SymmetricMode": True, "Equil": False}
+            return splu(matrix.T, "MMD_AT_PLUS_A", diag_pivot_thresh=0, panel_size=4, options=options).solve
         require_memory(8 * n * n, f"The factors of a well-connected graph of {n} rows", "Use fewer rows.")
         matrix = matrix.toarray()
     factor = cho_factor(matrix.T, lower=True, overwrite_a=True, check_finite=False)

@@ -109,13 +109,15 @@ class Lanczos:
         whole[: len(locked)], basis = locked, whole[len(locked) :]
         block = self.rng.uniform(-1, 1, (width, self.size))
         block = orthonormalised(block - block @ locked.T @ locked, locked, self.rng)
-        m = n_products = last_check = 0
+        m = n_products = last_check = coupled = 0
         while True:
             basis[m : m + width], block = block, self.times(block)
             m, n_products, known = m + width, n_products + width, whole[: len(locked) + m + width]
-            overlaps = block @ known.T
-            projected[m - width : m, :m] = overlaps[:, len(locked) :]
-            block -= overlaps @ known
+            near = known[coupled:]  # the block is orthogonal to the others but for rounding, which goes below
+            overlaps = block @ near.T
+            projected[m - width : m, coupled:m] = overlaps[:, len(locked) :]
+            block -= overlaps @ near
+            coupled = 0 if len(locked) else len(known) - width
             full, spent = m + width > room, n_products >= self.budget
             due = (n_products - last_check) * (self.cost + 4 * m * self.size) > CHECK_COST * max(m, 48) ** 3
             if m >= k + width and (full or spent or due):
@@ -135,6 +137,7 @@ class Lanczos:
                 kept = min(k + (m - k) // 3, room - width)
                 basis[:kept] = np.ascontiguousarray(mixes[:kept]) @ basis[:m]
                 projected[:kept, :kept], m = np.diag(values[:kept]), kept
+                projected[kept:], coupled = 0, 0
         count("eigen_products", n_products)
         return values[:k], np.ascontiguousarray(mixes[:k]) @ basis[:m]
 

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array, eye_array, issparse
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
 from fastml._native import diffusion
 from fastml._runtime.memory import require_memory
@@ -24,10 +24,11 @@ from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Matrix
 from fastml._spectral.chebyshev import filtered_largest
 from fastml._spectral.inverse import dense_cost, inverse_of, sparse_cost
-from fastml._spectral.leading import is_small, largest, with_signs_fixed
+from fastml._spectral.leading import is_small, largest, times, with_signs_fixed
 
 SHIFT = 1e-9  # keeps I - S positive definite through rounding
 LOOSE = 1e-13  # an eigenvalue of L below this is a link that rounding cannot tell from none
+CACHED_ROWS = 4000  # a larger graph is renumbered, so that neighbours lie close in memory
 # Costs, in operations of a dense factorisation:
 DENSE_ENTRY, SPARSE_ENTRY, CALL = 4, 8, 3e5  # per entry and column of a product; per product
 SOLVES = 15  # products that cost as much as the solves after a factorisation
@@ -39,7 +40,7 @@ class _Dense:
         self.W, self.scale, self.diagonal, self.floor = W, scale[:, None], diagonal[:, None], floor
 
     def step(self, X: Array, Z: Array, a: float, b: float, c: float) -> Array:
-        return a * self.scale * ((self.scale * X).T @ self.W).T + (a * self.diagonal + b) * X + c * Z
+        return a * self.scale * times(self.W, self.scale * X) + (a * self.diagonal + b) * X + c * Z
 
     def worth(self, n_products: float, width: int) -> bool:
         n = len(self.W)
@@ -100,12 +101,12 @@ def _eigenvectors(
 ) -> tuple[Array, Array]:
     """The next k eigenpairs of S."""
     n, step = len(known), diffusion.BLOCK_WIDTH
-    width = -(-(k + k // 2 + 4) // step) * step
+    width = -(-(k + k // 4 + 2) // step) * step
     require_memory(48 * n * width, f"The search for {k} eigenvectors", "Ask for fewer.")
     if is_small(k, known):
         return largest(lambda X: S.step(X, np.zeros(X.shape), 1, 0, 0), k, known, rng)
     block = rng.uniform(-1, 1, (n, width)) * abs(known[:, :1])
-    values, block, converged = filtered_largest(S, block, k, known, tol, rng)
+    values, block, converged = filtered_largest(S, block, k, known, tol)
     if converged:
         return values[:k], block[:, :k]
     values, vectors = largest(inverse_of(S.shifted_laplacian()), k, known, rng, tol)
@@ -117,7 +118,7 @@ def _embed(
 ) -> Array:
     """W has no diagonal. `loops`, if given, is one that would make it positive semi-definite."""
     n = W.shape[0]
-    degrees = W @ np.ones(n)
+    degrees = times(W, np.ones(n))
     if not 0 < degrees.max() < np.inf:
         raise ValueError(
             "No two rows have a positive affinity, or the affinities overflow. Scale the features, or change gamma."
@@ -169,7 +170,12 @@ def laplacian_eigenmap(
     loops, tol = W.diagonal().copy(), 0 if tol == "auto" else tol
     if issparse(W):
         links = csr_array(W) - diags_array(loops)  # the difference stores no zeros
-        return _embed(links, None, k, normalised, tol, rng)
+        if len(loops) < CACHED_ROWS:
+            return _embed(links, None, k, normalised, tol, rng)
+        order = reverse_cuthill_mckee(links, symmetric_mode=True)
+        place, links = np.argsort(order).astype(links.indices.dtype), links[order]
+        links = csr_array((links.data, place[links.indices], links.indptr), links.shape)
+        return _embed(links, None, k, normalised, tol, rng)[place]
     np.fill_diagonal(W, 0)
     coordinates = _embed(W, loops if definite else None, k, normalised, tol, rng)
     np.fill_diagonal(W, loops)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg import eigh
 from sklearn.exceptions import ConvergenceWarning
 
+from fastml._moments.products import linear_scores
 from fastml._runtime.memory import require_memory
 from fastml._runtime.types import Array
 from fastml._spectral.lanczos import NARROW, NULL, Lanczos, block_width, capacity
@@ -16,6 +17,11 @@ FULL_ACCURACY = 1e-10
 PRODUCT_COST = 2000  # multiply-adds per row, at least: it spaces the checks for convergence
 
 Operator = Callable[[Array], Array]
+
+
+def times(matrix: Array, block: Array) -> Array:
+    """matrix @ block for a narrow block, on the pool. BLAS would first copy the matrix."""
+    return linear_scores(matrix, block.T, 0.0)
 
 
 def is_small(k: int, known: Array) -> bool:

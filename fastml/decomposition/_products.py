@@ -130,14 +130,19 @@ class SparseCentred(Centred):
         self.transposed, self.has_mean = self.rows.T.tocsr(), self.mean.any()
 
     def _times(self, padded: Array) -> Array:
-        shift = np.einsum("j,jk->k", self.mean, padded) if self.has_mean else np.zeros(padded.shape[1])
-        return _sparse_times(self.rows, padded, shift)
+        shifts = self.has_mean and not self.wide
+        shift = np.einsum("j,jk->k", self.mean, padded) if shifts else np.zeros(padded.shape[1])
+        product = _sparse_times(self.rows, padded, shift)
+        return self._centred(product) if self.wide else product
+
+    def _centred(self, short: Array) -> Array:
+        if self.has_mean:
+            short -= np.einsum("ij->j", short) / len(short)
+        return short
 
     def _transposed_times(self, padded: Array) -> Array:
         """X' (u - mean u) is A' u, and the mean of a short vector is the cheaper one to take out."""
-        if self.has_mean:
-            padded -= padded.mean(axis=0)
-        return _sparse_times(self.transposed, padded, np.zeros(padded.shape[1]))
+        return _sparse_times(self.transposed, self._centred(padded), np.zeros(padded.shape[1]))
 
     def _gram_times(self, vectors: Array) -> Array:
         first, second = (

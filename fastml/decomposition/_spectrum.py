@@ -19,13 +19,19 @@ from fastml._runtime.inputs import largest_magnitude
 from fastml._runtime.memory import require_memory
 from fastml._runtime.types import Array, Matrix
 from fastml._spectral.lanczos import Lanczos, orthonormalised
-from fastml.decomposition._products import Centred, SparseCentred, c_ordered
+from fastml.decomposition._products import Centred, LinearMap, SparseCentred, c_ordered
 
 SMALL = 128  # columns, up to which a second decomposition is cheap
 RESOLVED_SMALL, RESOLVED_LARGE = 1e-6, 1e-9  # the least share of the largest eigenvalue that is trusted
 JACOBI_FROM_SPREAD = 1e-10  # of the columns' sums of squares: beyond it, the usual SVD loses the small values
 SUBSET_SHARE = 0.15  # of the eigenvectors, below which LAPACK is asked for those alone
 TIGHTEST_TOL = 1e-11
+
+# The search in float32
+SINGLE_FROM = 256  # columns
+SINGLE_ROWS = 1 << 13  # per float32 product
+SINGLE_RANGE = 30  # by which a column's sum of squares may exceed the last wanted eigenvalue
+SINGLE_TOL = 1e-7
 
 # Costs, in multiply-adds of a dense tile.
 EIGEN_COST = 4.0  # per size^3
@@ -72,12 +78,12 @@ def _iterates_on_gram(size: int, k: int) -> bool:
     return size >= max(500, 15 * k)
 
 
-def _eigen(gram: Array, k: int) -> tuple[Array, Array]:
+def _eigen(gram: Array, k: int, tol: float = TIGHTEST_TOL) -> tuple[Array, Array]:
     """At least k pairs, falling, with the vectors as rows."""
     size = len(gram)
     if _iterates_on_gram(size, k) and (unit := gram.trace()) > 0:
         solver = Lanczos(
-            lambda V: V @ gram / unit, size, 4 * size * size, TIGHTEST_TOL, size, check_random_state(0)
+            lambda V: V @ gram / unit, size, 4 * size * size, tol, size, check_random_state(0)
         )
         if found := solver.in_one_round(k):
             return found[0] * unit, found[1]
@@ -154,6 +160,30 @@ def _varying_spectrum(summary: Moments, k: int, refine: Callable[[], Moments] | 
             return spectrum
     values, vectors = _by_svd(factor, summary)
     return Spectrum(values, _signed(vectors), 0.0, summary).leading(k)
+
+
+def _searched_in_float32(X: Matrix, k: int, gather: Callable[[], Moments]) -> Spectrum | None:
+    """A float32 Gram matrix finds the leading subspace at twice the speed, and float64 then measures within it.
+
+    Its errors are relative to the largest sum of squares about 0, so the k-th value must not be far below that.
+    """
+    n, d = X.shape
+    if not (
+        isinstance(X, np.ndarray) and X.dtype == np.float32 and d >= max(SINGLE_FROM, 10 * k) and n >= 4 * d
+    ):
+        return None
+    columns = gather()
+    largest = (columns.squares + n * columns.mean**2).max()
+    if not (1e-25 < largest < 1e35 and largest < SINGLE_RANGE * np.sort(columns.squares)[-k]):
+        return None
+    gram = -n * np.outer(columns.mean, columns.mean)
+    for first in range(0, n, SINGLE_ROWS):
+        gram += X[first : first + SINGLE_ROWS].T @ X[first : first + SINGLE_ROWS]
+    estimates, basis = _eigen(gram, k, SINGLE_TOL)
+    if not largest < SINGLE_RANGE * estimates[k - 1]:
+        return None
+    squares, rotation = np.linalg.eigh(moments(LinearMap(basis[:k], columns.mean)(X)).about_zero().spread)
+    return _truncated(squares[::-1], rotation.T[::-1] @ basis[:k], columns)
 
 
 def _from_left(
@@ -243,7 +273,8 @@ def decompose(
 
     iterates = _should_iterate(X, k, budget)
     if X.shape[0] >= X.shape[1] and not iterates:
-        return spectrum_of(gathered("full"), k, lambda: gathered("factor"))
+        found = _searched_in_float32(X, k, lambda: gathered("diagonal"))
+        return found or spectrum_of(gathered("full"), k, lambda: gathered("factor"))
     A = (Centred if isinstance(X, np.ndarray) else SparseCentred)(X, gathered("diagonal"))
     rng = check_random_state(0 if random_state is None else random_state)
     if not iterates and (spectrum := _wide(A, k, centre, rng)):

@@ -16,9 +16,22 @@ MAX_BASKETS = 2**31 - 1
 
 
 class Baskets(NamedTuple):
-    held: Matrix  # [basket, item]: canonical CSC of True
-    unknown: Matrix | None  # likewise, where a table has no value
+    """Basket b may hold the items codes[starts[b] : starts[b + 1]], in any order and with repeats."""
+
+    starts: Array
+    codes: Array
     labels: list[Any]  # per item
+    is_table: bool  # if not, the items are in no order, and some may be padding
+    unknown: Array | None = None  # per entry: whether the table has no value there
+
+    def in_order(self, items: Array) -> Array:
+        """Those of some ascending items that are not padding, in the order of their columns or their labels."""
+        if self.is_table:
+            return items
+        labels = np.fromiter(self.labels, object, len(self.labels))
+        items = items[~pd.isna(labels[items])]
+        keys = list(map(_label_order, labels[items]))
+        return items[sorted(range(len(items)), key=keys.__getitem__)]
 
 
 def read_baskets(data: Data, use_colnames: bool, allow_unknown: bool = False) -> Baskets:
@@ -32,7 +45,7 @@ def read_baskets(data: Data, use_colnames: bool, allow_unknown: bool = False) ->
         baskets = _from_lists(list(data))
     else:
         raise TypeError(f"Expected a one-hot table or a list of baskets, and got a {type(data).__name__}.")
-    if baskets.held.shape[0] > MAX_BASKETS:
+    if len(baskets.starts) - 1 > MAX_BASKETS:
         raise ValueError(f"At most {MAX_BASKETS:,} baskets can be mined.")
     if baskets.unknown is not None and not allow_unknown:
         raise ValueError("The table has missing values. Fill them, or pass null_values=True to fpgrowth.")
@@ -40,7 +53,7 @@ def read_baskets(data: Data, use_colnames: bool, allow_unknown: bool = False) ->
 
 
 def _label_order(label: Any) -> tuple[int, Any]:
-    if isinstance(label, Real):
+    if isinstance(label, int | Real):
         return 0, label
     return (1, label) if isinstance(label, str) else (2, repr(label))
 
@@ -52,11 +65,7 @@ def _from_lists(baskets: list[Any]) -> Baskets:
         raise ValueError(
             "These baskets look like the rows of a one-hot table. Pass that as an array or a frame."
         )
-    padding = pd.isna(np.fromiter(labels, object, len(labels)))
-    order = sorted(np.flatnonzero(~padding).tolist(), key=lambda code: _label_order(labels[code]))
-    held = csr_array((np.ones(len(codes), bool), codes, starts), (len(baskets), len(labels))).tocsc()
-    held.sum_duplicates()
-    return Baskets(held[:, order], None, [labels[code] for code in order])
+    return Baskets(starts, codes, labels, False)
 
 
 def _from_table(table: Data, use_colnames: bool) -> Baskets:
@@ -64,30 +73,23 @@ def _from_table(table: Data, use_colnames: bool) -> Baskets:
     if len(set(labels)) < len(labels):
         raise ValueError("Some columns share a name, so use_colnames=True could not tell their items apart.")
     cells = _nonzero_cells(table)
+    baskets = Baskets(cells.indptr.astype(np.int64), cells.indices.astype(np.int32, copy=False), labels, True)
     if cells.dtype == bool:
-        return Baskets(cells, None, labels)
+        return baskets
     unknown = np.isnan(cells.data)
     if len(wrong := np.flatnonzero(~unknown & (cells.data != 1))):
-        column = labels[cells.indptr.searchsorted(wrong[0], "right") - 1]
-        raise ValueError(
-            f"A one-hot table holds only 0 and 1, but column {column!r} has {cells.data[wrong[0]]:g}."
-        )
-    return Baskets(_where(cells, ~unknown), _where(cells, unknown) if unknown.any() else None, labels)
-
-
-def _where(cells: Matrix, chosen: Array) -> Matrix:
-    flags = csc_array((chosen, cells.indices.copy(), cells.indptr.copy()), cells.shape)
-    flags.eliminate_zeros()
-    return flags
+        column, value = labels[cells.indices[wrong[0]]], cells.data[wrong[0]]
+        raise ValueError(f"A one-hot table holds only 0 and 1, but column {column!r} has {value:g}.")
+    return baskets._replace(unknown=unknown if unknown.any() else None)
 
 
 def _nonzero_cells(table: Data) -> Matrix:
-    """Canonical CSC, of booleans or numbers."""
+    """Canonical CSR, of booleans or numbers."""
     if isinstance(table, pd.DataFrame):
         table = _frame_values(table)
     if issparse(table):
         check_structure(table, "The table")
-        cells = csc_array(table, copy=True)
+        cells = csr_array(table, copy=True)
         cells.sum_duplicates()
         cells.eliminate_zeros()
         return cells
@@ -103,7 +105,7 @@ def _nonzero_cells(table: Data) -> Matrix:
     n_major, n_minor = values.shape[::-1] if by_columns else values.shape
     places = np.flatnonzero(flat if flat.dtype == bool else flat != 0)
     parts = flat[places], places % max(n_minor, 1), places.searchsorted(np.arange(n_major + 1) * n_minor)
-    return (csc_array if by_columns else csr_array)(parts, values.shape).tocsc()
+    return (csc_array if by_columns else csr_array)(parts, values.shape).tocsr()
 
 
 def _is_sparse(dtype: Any) -> bool:

@@ -1,18 +1,19 @@
 """Frequent itemsets. One search, in src/itemsets/eclat.pyx, serves under both of the usual names."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from fastml._native import eclat
-from fastml._native.itemsets import frozensets
+from fastml._native.itemsets import count_holders, frozensets
 from fastml._runtime.counters import count
 from fastml._runtime.memory import available_memory
 from fastml._runtime.parameters import BOOLEAN, N_JOBS, NONE, VERBOSE, check_parameters, integer, real
 from fastml._runtime.threads import thread_count
-from fastml._runtime.types import Array, Data, Matrix
-from fastml.frequent_patterns._baskets import read_baskets
+from fastml._runtime.types import Array, Data
+from fastml.frequent_patterns._baskets import Baskets, read_baskets
 from fastml.frequent_patterns._unknowns import Evidence
 
 ITEMSET_BYTES, ITEM_BYTES = 250, 50  # what a frozenset and its row take, for itself and for each item
@@ -63,12 +64,16 @@ def fpgrowth(
     """
     check_parameters("fpgrowth", _RULES, locals())
     baskets = read_baskets(df, use_colnames, allow_unknown=null_values)
-    possible = baskets.held if baskets.unknown is None else baskets.held + baskets.unknown
-    n_baskets = possible.shape[0]
-    levels = _mine(possible, _least_count(float(min_support), n_baskets), max_len, thread_count(n_jobs))
+    n_baskets = len(baskets.starts) - 1
+    min_count = _least_count(float(min_support), n_baskets)
+    counts = count_holders(baskets.starts, baskets.codes, len(baskets.labels))
+    frequent = baskets.in_order(np.flatnonzero(counts >= min_count))
+    levels = (
+        _mine(baskets, frequent, counts, min_count, max_len, thread_count(n_jobs)) if len(frequent) else []
+    )
     if verbose:
         print("\n".join(f"{len(rows):,} itemsets of length {rows.shape[1] - 1}" for rows in levels))
-    itemsets = frozensets(levels, baskets.labels)
+    itemsets = frozensets(levels, [baskets.labels[item] for item in frequent.tolist()])
     if baskets.unknown is not None:
         supports = Evidence(baskets).supports(itemsets)
         return _frame(supports[supports >= min_support], itemsets[supports >= min_support])
@@ -105,29 +110,25 @@ def _least_count(min_support: float, n_baskets: int) -> int:
     return least
 
 
-def _mine(held: Matrix, min_count: int, max_len: int | None, n_threads: int) -> list[Array]:
-    """For each length, sorted rows of a count and ascending columns."""
-    counts = np.diff(held.indptr)
-    columns = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts >= min_count)]
-    if not len(columns):
-        return []
-    rows, budget = held[:, columns].tocsr(), available_memory()
-    arrays = (
-        rows.indptr.astype(np.int64),
-        rows.indices.astype(np.int32, copy=False),
-        columns.astype(np.int32),
+def _mine(
+    baskets: Baskets, frequent: Array, counts: Array, min_count: int, max_len: int | None, n_threads: int
+) -> list[Array]:
+    """For each length, sorted rows of a count and ascending positions in `frequent`."""
+    by_rank = np.argsort(-counts[frequent], kind="stable").astype(np.int32)
+    ranks = np.full(len(counts), len(frequent), np.int32)
+    ranks[frequent[by_rank]] = np.arange(len(frequent))
+    search = partial(
+        eclat.mine, baskets.starts, baskets.codes, ranks, by_rank, min_count, max_len or len(frequent)
     )
     try:
-        levels, work = eclat.mine(
-            *arrays, min_count, max_len or len(columns), budget, ITEMSET_BYTES, ITEM_BYTES, n_threads
-        )
+        levels, work = search(available_memory, ITEMSET_BYTES, ITEM_BYTES, n_threads)
     except eclat.TooManyItemsets:
         raise MemoryError(
-            f"The frequent itemsets would need more than the {budget / 1e9:,.2f} GB of memory that is available. "
-            "Raise min_support, set max_len, or drop the items that nearly every basket holds."
+            f"The frequent itemsets would need more than the {available_memory() / 1e9:,.2f} GB of memory that is "
+            "available. Raise min_support, set max_len, or drop the items that nearly every basket holds."
         ) from None
     count("itemset_entries", work)
-    return [_sorted(rows, held.shape[1]) for rows in levels]
+    return [_sorted(rows, len(frequent)) for rows in levels]
 
 
 def _sorted(rows: Array, n_columns: int) -> Array:

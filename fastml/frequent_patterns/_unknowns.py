@@ -4,15 +4,12 @@ from collections.abc import Iterable
 from functools import cache
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from fastml._runtime.types import Array, Matrix
+from fastml._runtime.types import Array
 from fastml.frequent_patterns._baskets import Baskets
 
-
-def _column_bits(matrix: Matrix, column: int) -> int:
-    flags = np.zeros(matrix.shape[0], bool)
-    flags[matrix.indices[matrix.indptr[column] : matrix.indptr[column + 1]]] = True
-    return int.from_bytes(np.packbits(flags, bitorder="little").tobytes(), "little")
+HELD, UNKNOWN = 1, 2
 
 
 class Evidence:
@@ -20,20 +17,24 @@ class Evidence:
 
     def __init__(self, baskets: Baskets) -> None:
         column_of = {label: column for column, label in enumerate(baskets.labels)}
-        self.n_baskets = baskets.held.shape[0]
-        self._all = (1 << self.n_baskets) - 1
-        self._held = cache(lambda item: _column_bits(baskets.held, column_of[item]))
-        self._unknown = cache(
-            lambda item: 0 if baskets.unknown is None else _column_bits(baskets.unknown, column_of[item])
-        )
+        self.n_baskets = len(baskets.starts) - 1
+        states = np.ones(len(baskets.codes), np.int8) + (0 if baskets.unknown is None else baskets.unknown)
+        table = csr_array((states, baskets.codes, baskets.starts), (self.n_baskets, len(column_of))).tocsc()
+
+        @cache
+        def having(item: object, state: int) -> int:
+            flags = table[:, [column_of[item]]].toarray() == state
+            return int.from_bytes(np.packbits(flags, bitorder="little").tobytes(), "little")
+
+        self._all, self._having = (1 << self.n_baskets) - 1, having
 
     def count(self, holding: Iterable[object] = (), knowing: Iterable[object] = ()) -> int:
         """The baskets that hold all of some items, and have a value for all of some others."""
         chosen = self._all
         for item in holding:
-            chosen &= self._held(item)
+            chosen &= self._having(item, HELD)
         for item in knowing:
-            chosen &= ~self._unknown(item)
+            chosen &= ~self._having(item, UNKNOWN)
         return chosen.bit_count()
 
     def supports(self, itemsets: Array) -> Array:

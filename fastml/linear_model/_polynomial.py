@@ -16,11 +16,13 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from fastml._least_squares.problem import Problem, Result, map_chunks
 from fastml._least_squares.solve import solve
 from fastml._moments.products import linear_scores
+from fastml._native import horner
 from fastml._runtime.estimator import Estimator, fitting
 from fastml._runtime.inputs import fit_input, predict_input
 from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import BOOLEAN, Rule, integer, real
 from fastml._runtime.targets import check_target, check_weights
+from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data
 
 FAR = 8  # a centre this many units from 0 costs raw powers about a digit per degree
@@ -203,6 +205,13 @@ class PolynomialRegression(MultiOutputMixin, RegressorMixin, Estimator):
         n_terms, shape = coef.shape[-1], X.shape[1:]
         if not (basis.centre.shape == basis.unit.shape == shape and basis.degree < n_terms == basis.size):
             raise ValueError(f"The fitted polynomial does not suit X's {X.shape[1]} features.")
+        if shape == (1,) and coef.ndim == 1:
+            x, scale = X.astype(np.float64, copy=False).ravel(), 1 / basis.unit[0]
+            values = horner.evaluate(
+                x, basis.centre[0], scale, np.ascontiguousarray(coef, np.float64), thread_count()
+            )
+            if values is not None:
+                return values
         return np.concatenate(
             map_chunks(lambda rows: linear_scores(basis.expand(X[rows]), coef), len(X), basis.size)
         )

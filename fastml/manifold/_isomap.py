@@ -22,7 +22,7 @@ from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import NONE, Rule, integer, one_of, real
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data, Matrix
-from fastml._spectral.leading import largest, with_signs_fixed
+from fastml._spectral.leading import largest, times, with_signs_fixed
 from fastml.manifold._geodesics import connected, fill_geodesics
 from fastml.neighbors import NearestNeighbors
 
@@ -161,7 +161,7 @@ class Isomap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         pool.run(square, len(blocks), n_threads)
         constant, rng = np.full((n, 1), n**-0.5), np.random.RandomState(0)
         values, vectors = largest(
-            lambda V: (V.T @ distances).T / -2,
+            lambda V: times(distances, V) / -2,
             k,
             constant,
             rng,

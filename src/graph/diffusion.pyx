@@ -7,7 +7,7 @@ from simd.vector cimport D_LANES, vd, vd_fma, vd_load, vd_splat, vd_store
 
 cdef enum:
     WIDTH = 8  # columns at a time: one cache line of each row
-    BLOCK_ENTRIES = 1 << 13
+    BLOCK_ENTRIES = 1 << 13  # at least
 
 BLOCK_WIDTH = WIDTH
 
@@ -58,8 +58,8 @@ def step(
     const int64_t[::1] starts, const int32_t[::1] indices, const double[::1] values, const double[:, ::1] X,
     double[:, ::1] Z, double a, double b, double c, int n_threads,
 ):
-    """X and Z have a multiple of BLOCK_WIDTH columns."""
-    cdef Py_ssize_t n = X.shape[0], block_rows = 1 + BLOCK_ENTRIES * n // (values.shape[0] + n)
+    """X and Z have a multiple of BLOCK_WIDTH columns. Each thread takes one run of rows, which stays in its cache."""
+    cdef Py_ssize_t n = X.shape[0], block_rows = 1 + max(n // n_threads, BLOCK_ENTRIES * n // (values.shape[0] + n))
     cdef Step job = Step(n, X.shape[1], block_rows, &starts[0], &indices[0], &values[0], &X[0, 0], &Z[0, 0], a, b, c)
     with nogil:
         parallel_for(step_task, &job, (n + block_rows - 1) // block_rows, n_threads)

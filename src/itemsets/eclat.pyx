@@ -7,7 +7,7 @@ its baskets in whichever form makes its children cheaper to count:
     lists   for each item, the part of each of its baskets that precedes it (as in LCM: Uno et al., 2004)
     bits    for each item, one bit per basket; a count is an AND and a population count
 
-The root's children run on the pool. The search ends early if the answer outgrows `budget` bytes.
+The root's children run on the pool. The search ends early if the answer outgrows the memory.
 """
 
 import numpy as np
@@ -27,6 +27,8 @@ cdef enum:
     PAIR_CYCLES = 4  # to start on a pair of bit sets, whose words then take a cycle each
     ENTRY_CYCLES = 4  # to count an entry of a list, or to move one bit
     NODE_CYCLES = 150  # to set up a child from lists
+    UNASKED_BYTES = 1 << 25
+    RANKED_BASKETS = 1024
     CHECKED_WORK = 1 << 22  # words or entries between looks at the budget and at Ctrl-C
 
 cdef struct Slice:
@@ -51,6 +53,7 @@ cdef struct Search:
     Py_ssize_t min_count, max_length
     Py_ssize_t budget, itemset_bytes, item_bytes
     Py_ssize_t spent
+    void* room  # a Python function that gives the budget, once the answer is large enough to ask
     Node root
     void* miners
 
@@ -66,6 +69,14 @@ class TooManyItemsets(MemoryError):
     pass
 
 
+cdef int ask_for_room(Search* search) except -1:
+    if search.budget == UNASKED_BYTES:
+        search.budget = (<object>search.room)()
+    if search.spent > search.budget:
+        raise TooManyItemsets()
+    return 0
+
+
 cdef inline int account(Miner* miner, Py_ssize_t work) except -1 nogil:
     miner.work += work
     miner.unchecked += work
@@ -73,7 +84,7 @@ cdef inline int account(Miner* miner, Py_ssize_t work) except -1 nogil:
         return 0
     if fetch_add(&miner.search.spent, miner.unbilled) + miner.unbilled > miner.search.budget:
         with gil:
-            raise TooManyItemsets()
+            ask_for_room(miner.search)
     miner.unchecked = miner.unbilled = 0
     return checkpoint()
 
@@ -284,6 +295,53 @@ cdef int explore_task(void* context, Py_ssize_t task, int worker) except -1 nogi
     return explore(<Miner*>search.miners + worker, &search.root, search.root.m - 1 - task)
 
 
+cdef inline int32_t* list_bits(uint64_t word, int32_t first, int32_t* out) noexcept nogil:
+    while word:
+        out[0] = first + lowest_bit(word)
+        out, word = out + 1, word & (word - 1)
+    return out
+
+
+cdef struct Ranking:
+    const int64_t* starts
+    const int32_t* codes
+    const int32_t* ranks  # per code; n_items for a rare one
+    Py_ssize_t n, n_items
+    int32_t* items
+    Slice* baskets
+
+
+cdef int rank_task(void* context, Py_ssize_t task, int worker) except -1 nogil:
+    """Sorts some baskets' ranks, and drops repeats, by setting bits. A bit of `summary` marks a word in use."""
+    cdef Ranking job = (<Ranking*>context)[0]
+    cdef Py_ssize_t b, k, w, n_summaries = job.n_items // 4096 + 1, size = 65 * n_summaries * sizeof(uint64_t)
+    cdef Scratch scratch = Scratch(NULL)
+    cdef uint64_t* summary = <uint64_t*>memset(take(&scratch, size), 0, size)
+    cdef uint64_t* words = summary + n_summaries
+    cdef uint64_t word
+    cdef size_t rank
+    cdef int32_t* out
+    for b in range(task * RANKED_BASKETS, min((task + 1) * RANKED_BASKETS, job.n)):
+        out, word = job.items + job.starts[b], 0
+        for k in range(job.starts[b], job.starts[b + 1]):
+            rank = job.ranks[job.codes[k]]
+            if job.n_items < 64:
+                word |= <uint64_t>1 << rank
+            else:
+                words[rank // 64] |= <uint64_t>1 << rank % 64
+                summary[rank // 4096] |= <uint64_t>1 << rank // 64 % 64
+        out = list_bits(word, 0, out)
+        for k in range(n_summaries):
+            while summary[k]:
+                w = 64 * k + lowest_bit(summary[k])
+                out, words[w] = list_bits(words[w], 64 * w, out), 0
+                summary[k] &= summary[k] - 1
+        k = out - (job.items + job.starts[b])
+        job.baskets[b] = Slice(out - k, k - (k > 0 and (out - 1)[0] == job.n_items))
+    release(&scratch)
+    return 0
+
+
 cdef object gather(Miner* miners, int n_miners, Py_ssize_t length):
     rows = np.empty((sum([miners[w].found[length].size for w in range(n_miners)]), length + 1), np.int32)
     cdef int32_t* out = <int32_t*>address(rows)
@@ -297,35 +355,39 @@ cdef object gather(Miner* miners, int n_miners, Py_ssize_t length):
 
 
 def mine(
-    const int64_t[::1] starts, const int32_t[::1] items, const int32_t[::1] columns, Py_ssize_t min_count,
-    Py_ssize_t max_length, Py_ssize_t budget, Py_ssize_t itemset_bytes, Py_ssize_t item_bytes, int n_threads,
+    const int64_t[::1] starts, const int32_t[::1] codes, const int32_t[::1] ranks, const int32_t[::1] columns,
+    Py_ssize_t min_count, Py_ssize_t max_length, room, Py_ssize_t itemset_bytes, Py_ssize_t item_bytes,
+    int n_threads,
 ):
-    """Basket b is items[starts[b]:starts[b + 1]], ascending, and item j is reported as columns[j].
+    """Basket b is codes[starts[b]:starts[b + 1]]. The item of rank j, commonest first, is reported as columns[j].
 
     Returns, for each length, rows of a count and ascending columns, in no order; and the work done.
     """
     cdef list owner = []
-    cdef Py_ssize_t b, length, n = starts.shape[0] - 1, n_items = columns.shape[0]
+    cdef Py_ssize_t length, n = starts.shape[0] - 1, n_items = columns.shape[0]
     cdef Slice* baskets = <Slice*>reserve(owner, n * sizeof(Slice), False)
+    cdef int32_t* items = <int32_t*>reserve(owner, codes.shape[0] * sizeof(int32_t), False)
+    cdef Ranking ranking = Ranking(&starts[0], &codes[0], &ranks[0], n, n_items, items, baskets)
     cdef Miner* miners = <Miner*>reserve(owner, n_threads * sizeof(Miner), True)
     cdef Scratch scratch = Scratch(NULL)
     cdef Search search
     cdef int w
     search.min_count, search.max_length, search.miners = min_count, max_length, miners
-    search.budget, search.itemset_bytes, search.item_bytes, search.spent = budget, itemset_bytes, item_bytes, 0
-    search.root.depth, search.root.itemset = 0, NULL
+    search.budget, search.itemset_bytes, search.item_bytes, search.spent = UNASKED_BYTES, itemset_bytes, item_bytes, 0
+    search.root.depth, search.root.itemset, search.room = 0, NULL, <void*>room
     for w in range(n_threads):
         miners[w].search, miners[w].tally = &search, <int32_t*>reserve(owner, n_items * sizeof(int32_t), True)
     try:
         with nogil:
-            for b in range(n):
-                baskets[b] = Slice(&items[0] + starts[b], starts[b + 1] - starts[b])
+            parallel_for(rank_task, &ranking, (n + RANKED_BASKETS - 1) // RANKED_BASKETS, n_threads)
             from_lists(miners, &search.root, baskets, n, &columns[0], n_items, &scratch)
             record(miners, &search.root)
             if has_children(miners, &search.root):
                 parallel_for(explore_task, &search, search.root.m - 1, n_threads)
-        levels = [gather(miners, n_threads, length) for length in range(1, LONGEST)]
-        return [rows for rows in levels if len(rows)], sum([miners[w].work for w in range(n_threads)])
+        levels = []
+        while len(rows := gather(miners, n_threads, len(levels) + 1)):
+            levels.append(rows)
+        return levels, sum([miners[w].work for w in range(n_threads)])
     finally:
         release(&scratch)
         for w in range(n_threads):

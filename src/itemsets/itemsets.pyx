@@ -2,8 +2,10 @@
 
 import numpy as np
 
+cimport cython
 from cpython.dict cimport PyDict_GetItemWithError
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.long cimport PyLong_AsLongAndOverflow
 from cpython.object cimport PyObject
 from cpython.set cimport PyFrozenSet_New, PySet_Add
 from libc.stdint cimport int32_t, int64_t
@@ -14,14 +16,36 @@ cdef extern from "Python.h":
 
 cdef enum:
     SIGNAL_MASK = 0xFFFF
+    SMALL = 1 << 22
+
+
+@cython.final
+cdef class Numbering:
+    """Numbers items as they are met. A small integer is then looked up in a table, and is not hashed again."""
+
+    cdef dict numbers
+    cdef int32_t[::1] of_small  # 1 + the number, or 0
+
+    def __init__(self, Py_ssize_t n_entries):
+        self.numbers, self.of_small = {}, np.zeros(min(4 * n_entries, <Py_ssize_t>SMALL), np.int32)
+
+    cdef inline int32_t of(self, item) except -1:
+        cdef int overflow
+        cdef long value = PyLong_AsLongAndOverflow(item, &overflow) if type(item) is int else -1
+        cdef bint small = 0 <= value < self.of_small.shape[0]
+        if small and self.of_small[value]:
+            return self.of_small[value] - 1
+        cdef PyObject* known = PyDict_GetItemWithError(self.numbers, item)
+        cdef int32_t number = <object>known if known else self.numbers.setdefault(item, len(self.numbers))
+        if small:
+            self.of_small[value] = number + 1
+        return number
 
 
 def encode(list baskets):
-    """Numbers the items as they are met. Returns each basket's start, the numbers, and the items."""
-    cdef dict numbers = {}
+    """Returns each basket's start, the numbers of its items, and the item of each number."""
     cdef Py_ssize_t b, end = 0
     cdef int64_t[::1] starts = np.zeros(len(baskets) + 1, np.int64)
-    cdef PyObject* known
     for b, basket in enumerate(baskets):
         if type(basket) is not list and type(basket) is not tuple and type(basket) is not frozenset:
             if isinstance(basket, (str, bytes)) or not hasattr(basket, "__iter__"):
@@ -29,18 +53,30 @@ def encode(list baskets):
             basket = baskets[b] = basket.tolist() if hasattr(basket, "tolist") else list(basket)
         starts[b + 1] = starts[b] + len(basket)
     cdef int32_t[::1] codes = np.empty(starts[len(baskets)], np.int32)
+    cdef Numbering numbering = Numbering(codes.shape[0])
     for b, basket in enumerate(baskets):
         for item in basket:
             if end == starts[b + 1]:
                 break
-            known = PyDict_GetItemWithError(numbers, item)
-            codes[end] = <object>known if known else numbers.setdefault(item, len(numbers))
+            codes[end] = numbering.of(item)
             end += 1
         if end != starts[b + 1]:
             raise RuntimeError(f"Basket {b} changed while it was read.")
         if not b & SIGNAL_MASK:
             PyErr_CheckSignals()
-    return starts.base, codes.base, list(numbers)
+    return starts.base, codes.base, list(numbering.numbers)
+
+
+def count_holders(const int64_t[::1] starts, const int32_t[::1] codes, Py_ssize_t n_items):
+    """How many baskets hold each item, once or more."""
+    cdef int32_t[::1] counts = np.zeros(n_items, np.int32), last_holder = np.full(n_items, -1, np.int32)
+    cdef Py_ssize_t b, k
+    with nogil:
+        for b in range(starts.shape[0] - 1):
+            for k in range(starts[b], starts[b + 1]):
+                counts[codes[k]] += last_holder[codes[k]] != b
+                last_holder[codes[k]] = b
+    return counts.base
 
 
 def frozensets(list levels, list labels):

@@ -1,0 +1,3 @@
+from fastml._runtime.types import Array
+
+def evaluate(x: Array, centre: float, scale: float, coef: Array, n_threads: int) -> Array | None: ...
