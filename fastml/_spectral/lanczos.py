@@ -23,6 +23,7 @@ WELL_CONDITIONED = 1e-5  # a block whose Cholesky pivots span more is orthogonal
 NARROW = 8  # rows in a block: they cost little more than one
 BUDGET_STEPS = 12
 MOST_RESTARTS = 200
+STEP_COST = 4e6  # multiply-adds that take as long as the Python in one step
 CHECK_COST = 40  # multiply-adds of a product that take as long as one m^3 of the projected eigenproblem
 
 
@@ -56,7 +57,7 @@ def orthonormalised(block: Array, basis: Array, rng: np.random.RandomState) -> A
 
 def block_width(k: int, budget: float) -> int:
     """Narrow blocks need the fewest products in all, and wide ones the fewest passes over the data."""
-    if k <= 2:
+    if k <= NARROW // 2:
         return NARROW // 2
     return NARROW if budget == math.inf else NARROW * max(1, round(budget / BUDGET_STEPS / NARROW))
 
@@ -119,7 +120,8 @@ class Lanczos:
             block -= overlaps @ near
             coupled = 0 if len(locked) else len(known) - width
             full, spent = m + width > room, n_products >= self.budget
-            due = (n_products - last_check) * (self.cost + 4 * m * self.size) > CHECK_COST * max(m, 48) ** 3
+            product_cost = self.cost + 4 * m * self.size + STEP_COST / width
+            due = (n_products - last_check) * product_cost > CHECK_COST * max(m, 48) ** 3
             if m >= k + width and (full or spent or due):
                 values, mixes = np.linalg.eigh(projected[:m, :m])
                 values, mixes, last_check = values[::-1], mixes.T[::-1], n_products

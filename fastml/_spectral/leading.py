@@ -13,7 +13,7 @@ from fastml._runtime.memory import require_memory
 from fastml._runtime.types import Array
 from fastml._spectral.lanczos import NARROW, NULL, Lanczos, block_width, capacity
 
-FULL_ACCURACY = 1e-10
+FULL_ACCURACY = 1e-9
 PRODUCT_COST = 2000  # multiply-adds per row, at least: it spaces the checks for convergence
 
 Operator = Callable[[Array], Array]

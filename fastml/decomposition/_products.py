@@ -75,7 +75,9 @@ class LinearMap:
             return result.astype(np.float32) if single else result
         if single not in self._packed:
             self._packed[single] = Projection(self.weights, self.mean, single)
-        result, finite = self._packed[single].apply(c_ordered(X), thread_count())
+        result, finite = self._packed[single].apply(
+            X if X.flags.f_contiguous else c_ordered(X), thread_count()
+        )
         if not finite:
             check_matrix(X)
         return result

@@ -18,7 +18,7 @@ from fastml._moments import Form, Moments, moments
 from fastml._runtime.inputs import largest_magnitude
 from fastml._runtime.memory import require_memory
 from fastml._runtime.types import Array, Matrix
-from fastml._spectral.lanczos import Lanczos, orthonormalised
+from fastml._spectral.lanczos import STEP_COST, Lanczos, orthonormalised
 from fastml.decomposition._products import Centred, LinearMap, SparseCentred, c_ordered
 
 SMALL = 128  # columns, up to which a second decomposition is cheap
@@ -37,7 +37,6 @@ SINGLE_TOL = 1e-7
 EIGEN_COST = 4.0  # per size^3
 SPARSE_COST = 3.0  # per stored value and vector
 SPARSE_GRAM_COST = 40.0  # per pair of stored values
-STEP_COST = 4e6  # of the Python in one Lanczos step
 EXACT_BONUS = 1.3  # a direct method may cost this much more than an approximate one
 
 
@@ -75,19 +74,18 @@ def _truncated(squares: Array, vectors: Array, columns: Moments) -> Spectrum:
 
 
 def _iterates_on_gram(size: int, k: int) -> bool:
-    return size >= max(500, 15 * k)
+    return size >= max(2 * SMALL, 15 * k)
 
 
 def _eigen(gram: Array, k: int, tol: float = TIGHTEST_TOL) -> tuple[Array, Array]:
     """At least k pairs, falling, with the vectors as rows."""
     size = len(gram)
     if _iterates_on_gram(size, k) and (unit := gram.trace()) > 0:
-        solver = Lanczos(
-            lambda V: V @ gram / unit, size, 4 * size * size, tol, size, check_random_state(0)
-        )
+        solver = Lanczos(lambda V: V @ gram / unit, size, 4 * size * size, tol, size, check_random_state(0))
         if found := solver.in_one_round(k):
             return found[0] * unit, found[1]
-    if size > SMALL / 4 and k < SUBSET_SHARE * size:
+    # SciPy has a BLAS of its own, whose threads would fight NumPy's on a larger matrix.
+    if SMALL / 4 < size <= SMALL and k < SUBSET_SHARE * size:
         values, vectors, n_found, _, failed = lapack.dsyevr(gram.T, range="I", il=size - k + 1, iu=size)
         if not failed and n_found == k:
             return values[:k][::-1], vectors.T[:k][::-1]

@@ -41,7 +41,7 @@ class Isomap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         Link all rows this close instead; it needs n_neighbors=None.
     n_components : int, default=2
     tol : float, default=0
-        The relative residual at which the eigensolver stops; 0 is 1e-10.
+        The relative residual at which the eigensolver stops; 0 is 1e-9.
     max_iter : int, optional
         The most restarts of the eigensolver.
     eigen_solver, path_method, neighbors_algorithm

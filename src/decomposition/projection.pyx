@@ -46,6 +46,23 @@ cdef struct Job:
     bint finite
     Contrast contrast
     double alpha
+    bint by_columns  # X is in Fortran order
+
+
+cdef inline void centre_columns(const Job* job, Py_ssize_t first, Py_ssize_t n, vec* centred) noexcept nogil:
+    cdef Py_ssize_t i, j, stride = job.map.stride
+    cdef const char* x
+    cdef double mean
+    for j in range(job.map.d):
+        x, mean = job.rows + (j * job.n + first) * job.itemsize, get(<const vec*>job.map.mean, j)
+        for i in range(0, n * job.itemsize, 64):
+            prefetch(x + n * job.itemsize + i)
+        if job.itemsize == 4:
+            for i in range(n):
+                put(centred, i * stride + j, (<const float*>x)[i] - mean)
+        else:
+            for i in range(n):
+                put(centred, i * stride + j, (<const double*>x)[i] - mean)
 
 
 cdef inline void centre(const Job* job, Py_ssize_t first, Py_ssize_t n, vec* centred) noexcept nogil:
@@ -54,6 +71,9 @@ cdef inline void centre(const Job* job, Py_ssize_t first, Py_ssize_t n, vec* cen
     cdef const vec* mean = <const vec*>job.map.mean
     cdef const char* x
     cdef vec* out
+    if job.by_columns:
+        centre_columns(job, first, n, centred)
+        return
     for i in range(n):
         x, out = job.rows + (first + i) * d * job.itemsize, centred + i * (job.map.stride // width)
         if (job.n - first - i) * d < n_vectors * width:
@@ -253,7 +273,7 @@ cdef void pack(const double[:, :] weights, const double[::1] mean, vec* packed, 
 cdef class Projection:
     """k x d weights and a mean or None, packed for arithmetic in float64, or in float32 if `single`.
 
-    Its methods take a checked dense matrix.
+    Its methods take a checked dense matrix, in C or Fortran order.
     """
 
     cdef Map map
@@ -278,7 +298,9 @@ cdef class Projection:
         if X.shape[1] != self.map.d or (self.map.single and X.itemsize != 4):
             raise ValueError(f"X has {X.shape[1]} features, but the components have {self.map.d}.")
         cdef Py_ssize_t n = X.shape[0], work = n * (self.map.d + 8) * (self.map.k + 8)
-        return Job(self.map, <const char*>address(X), n, X.itemsize, work // TASK_WORK, NULL, True, IDENTITY, 1)
+        cdef bint by_columns = not X.flags.c_contiguous
+        cdef const char* rows = <const char*>address(X.T if by_columns else X)
+        return Job(self.map, rows, n, X.itemsize, work // TASK_WORK, NULL, True, IDENTITY, 1, by_columns)
 
     def apply(self, X, int n_threads):
         """Y, and whether it is finite, which it is not if X holds NaN or infinity."""
