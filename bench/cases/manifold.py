@@ -35,7 +35,9 @@ def _agreement(data: Dataset, model: Any) -> float:
 
 
 FITTED = Quality("trustworthiness", lambda data, model: _trust(data.X, model.embedding_), 0.002)
-TIED = replace(FITTED, tolerance=0.01)  # whole-numbered rows, whose tied neighbours each library chooses its way
+TIED = replace(
+    FITTED, tolerance=0.01
+)  # whole-numbered rows, whose tied neighbours each library chooses its way
 PLACED = Quality("trustworthiness", lambda data, placed: _trust(data.X_test, placed), 0.002)
 LABELS = Quality("adjusted Rand index", _agreement, 0.03)
 

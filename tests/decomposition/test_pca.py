@@ -188,3 +188,12 @@ def test_linear_maps(n, d, k):
         rows[-1, -1] = np.nan
         with pytest.raises(ValueError, match="NaN"):
             linear_map(rows)
+
+
+@pytest.mark.parametrize(("offset", "decay"), [(0.3, 0.5), (1000, 0.5), (0, 6)])
+def test_float32_never_decides_the_variances(offset, decay):
+    X = (planted(1200, 260, 400 / np.arange(1, 201) ** decay) + offset).astype(np.float32)
+    _, values, axes = np.linalg.svd(X - X.mean(axis=0, dtype=np.float64), full_matrices=False)
+    found = _spectrum.decompose(X, 8)
+    np.testing.assert_allclose(found.values, values[:8], rtol=1e-9)
+    np.testing.assert_allclose(abs(found.vectors), abs(axes[:8]), atol=1e-6)
