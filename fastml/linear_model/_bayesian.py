@@ -11,7 +11,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._least_squares.problem import Problem, dense, intercepts, map_chunks
-from fastml._least_squares.spectrum import spectrum_of
+from fastml._least_squares.spectrum import Spectrum, spectrum_of
 from fastml._moments import Moments, factored_moments
 from fastml._moments.products import linear_scores
 from fastml._runtime.estimator import derived, fitting
@@ -33,6 +33,8 @@ from fastml._runtime.types import Array, Data
 from fastml.linear_model._base import LinearRegressor
 from fastml.linear_model._ordinary import regression_problem, set_coefficients
 
+DROWNED = 1e-4  # the data's precision over the prior's, below which the evidence is too flat to climb
+CLEAR_SIGNAL = 25  # squared standard errors
 LOG_2PI = float(np.log(2 * np.pi))
 ROUNDING = 1e-10  # the asymmetry or negative eigenvalue that a correlation matrix may have
 
@@ -205,7 +207,7 @@ class BayesianRidge(Reporting, BayesianRegressor):
     lambda_1, lambda_2 : float, default=1e-6
         Likewise for the coefficients' precision.
     alpha_init, lambda_init : float or None, default=None
-        Starting precisions. None means 1 / var(y) and 1.
+        Starting precisions. None means 1 / var(y) and 1, or less than 1 if X is tiny beside y.
     compute_score : bool, default=False
         Whether to fill `scores_`.
     fit_intercept : bool, default=True
@@ -275,11 +277,20 @@ class BayesianRidge(Reporting, BayesianRegressor):
         summary, self._axes, self._squares = spectrum.summary, spectrum.axes(), spectrum.squares
         self.X_offset_, self.X_scale_ = summary.mean[:-1], np.ones(problem.n_columns)
         self.alpha_ = 1 / (_variance(problem, summary) or 1.0) if self.alpha_init is None else self.alpha_init
-        self.lambda_ = 1.0 if self.lambda_init is None else self.lambda_init
         with np.errstate(all="ignore"):
+            self.lambda_ = self._first_lambda(spectrum) if self.lambda_init is None else self.lambda_init
             coef = self._maximise(spectrum.loadings[0], spectrum.unexplained()[0], summary)[None]
         set_coefficients(self, coef, intercepts(summary, coef), flat=True)
         return self
+
+    def _first_lambda(self, spectrum: Spectrum) -> float:
+        """1, unless that prior drowns the axis that says most about y. Then one that lets it explain y."""
+        if not len(squares := spectrum.squares):
+            return 1.0
+        signals = np.where(squares > 0, self.alpha_ * spectrum.loadings[0] ** 2 / squares, 0)
+        axis = signals.argmax() if signals.max() > CLEAR_SIGNAL else squares.argmax()
+        precision = float(self.alpha_ * squares[axis])
+        return precision / spectrum.summary.weight if 0 < precision < DROWNED else 1.0
 
     def _maximise(self, loadings: Array, unexplained: float, summary: Moments) -> Array:
         """Sets the precisions, and returns the coefficients. Everything else is along the singular vectors."""

@@ -79,3 +79,17 @@ def test_bayesian_ridge_does_not_stop_early_on_small_coefficients():
     options = {"lambda_1": 0, "lambda_2": 0}
     expected = BayesianRidge(tol=1e-10, **options).fit(X, y).coef_
     assert_allclose(BayesianRidge(**options).fit(X * 1e6, y).coef_ * 1e6, expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("x_unit", "y_unit"), [(1e-6, 1), (1e-12, 1), (1e-3, 1e6)])
+def test_bayesian_ridge_learns_from_columns_in_tiny_units(x_unit, y_unit):
+    found = BayesianRidge().fit(X * x_unit, y * y_unit).coef_
+    assert_allclose(found * x_unit / y_unit, BayesianRidge().fit(X, y).coef_, rtol=1e-3)
+
+
+def test_bayesian_ridge_learns_from_tiny_columns_beside_a_timestamp():
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(300, 2))
+    y = X @ [1, 2] + rng.normal(0, 0.1, 300)
+    model = BayesianRidge().fit(np.c_[X * 1e-6, 1.7e9 + 3e7 * rng.random(300)], y)
+    assert_allclose(model.coef_[:2], [1e6, 2e6], rtol=0.03)
