@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import issparse
 
+from fastml._distance.matrices import slices
 from fastml._loss import ClassLoss, Loss, Totals
 from fastml._native import glm
 from fastml._runtime.counters import count
@@ -14,15 +15,20 @@ from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Matrix
 
 NEARLY_ZERO = 1e-300  # stands in for a count of 0, which has no logarithm
+BLOCK_VALUES = 1 << 17
 
 
 class Shard:
     """A checked matrix, its targets as floats, and positive weights or None.
 
-    Curvatures are those at the coefficients of the last call of `gradient`.
+    Curvatures are those at the coefficients of the last call of `gradient`. A `private` X is a dense copy that
+    nobody else reads.
     """
 
-    def __init__(self, X: Matrix, y: Array, weights: Array | None, loss: Loss, intercept: bool) -> None:
+    def __init__(
+        self, X: Matrix, y: Array, weights: Array | None, loss: Loss, intercept: bool, private: bool = False
+    ) -> None:
+        self.private = private
         self.X, self.y, self.weights, self.loss, self.intercept = X, y, weights, loss, intercept
         self.n_rows, self.n_features = X.shape
         self.n_outputs, self.sparse = loss.n_outputs, issparse(X)
@@ -54,15 +60,27 @@ class Shard:
         full = np.bincount(self.X.indices, minlength=self.n_features) == self.n_rows
         return np.where(full, self.X[i : i + 1].toarray()[0], np.float64(0))
 
+    def _moves_exactly(self, origin: Array) -> bool:
+        """Whether float32 rows can stay so: two floats within a factor of 2 have an exact difference."""
+        if self.X.dtype != np.float32 or (origin.astype(np.float32) != origin).any():
+            return False
+        far = np.flatnonzero(origin)
+        for rows in slices(self.n_rows, len(far) or 1, BLOCK_VALUES):
+            ratios = self.X[rows, far] / origin[far]
+            if not ((ratios > 0.5) & (ratios < 2)).all():
+                return False
+        return True
+
     def moved(self, origin: Array) -> "Shard":
-        """The rows less `origin`, which is 0 wherever `typical_row` is."""
+        """The rows less `origin`, which is 0 wherever `typical_row` is. A private X may be overwritten."""
         if self.sparse:
             X = type(self.X)(
                 (self.X.data - origin[self.X.indices], self.X.indices, self.X.indptr), self.X.shape
             )
         else:
-            X = copy_rows(self.X, np.float64)
-            X -= origin
+            dtype = self.X.dtype if self._moves_exactly(origin) else np.dtype(np.float64)
+            X = self.X if self.private and dtype == self.X.dtype else copy_rows(self.X, dtype)
+            X -= origin.astype(dtype)
         return Shard(X, self.y, self.weights, self.loss, self.intercept)
 
     @cached_property

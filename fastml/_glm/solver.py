@@ -113,7 +113,9 @@ class Descent:
         """Finds that it has converged, or else the next direction. Returns whether the curvature is new."""
         slope, loss = self.scales.stationarity(self.point), self.scales.loss
         if self.scales.constant_loss - self.point.objective > loss / 4:  # so that little may be left
-            loss = min(max(self.point.objective - self.shard.least_loss, self.tol * loss), loss)
+            penalised = self.penalty.l1 or self.penalty.l2  # or else there may be no optimum to approach
+            negligible = self.tol ** (2 if penalised else 1) * loss
+            loss = min(max(self.point.objective - self.shard.least_loss, negligible), loss)
         idle = self.promises and self.promises[-1] < self._noise() and slope > 0.9 * self.least_slope
         self.n_idle, self.least_slope = self.n_idle + 1 if idle else 0, min(slope, self.least_slope)
         stationary, goal = slope <= self.tol, self.gap * loss

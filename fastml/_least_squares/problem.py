@@ -9,10 +9,10 @@ import numpy as np
 
 from fastml._moments import Form, Moments, moments
 from fastml._moments.products import linear_scores
+from fastml._moments.rows import kept_rows
 from fastml._native import pool
 from fastml._native.residuals import residual_sums
 from fastml._runtime.counters import count
-from fastml._runtime.inputs import check_matrix
 from fastml._runtime.memory import require_memory
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Matrix
@@ -96,8 +96,8 @@ class Problem:
     def without_idle_rows(self) -> "Problem":
         if self.weights is None or self.weights.all():
             return self
-        check_matrix(self.X, sparse="csr")
-        return self.take(np.flatnonzero(self.weights))
+        kept = self.weights > 0
+        return replace(self, X=kept_rows(self.X, kept), Y=self.Y[kept], weights=self.weights[kept])
 
     def map_blocks(self, task: Callable[["Problem"], Result]) -> Iterable[Result]:
         """Applies `task` to explicit problems that together hold the rows."""
@@ -135,17 +135,15 @@ class Problem:
         summary = reduce(Moments.merge, self.map_blocks(of_block))
         return (summary if self.fit_intercept else summary.about_zero()).squares
 
-    def centred(self, summary: Moments) -> tuple[Array, Array]:
-        """Dense copies of X and Y, centred and multiplied by the roots of the weights."""
-        d = self.n_columns
-        require_memory(8 * len(self.Y) * d, "A centred copy of X")
-        X, Y = dense(self.X) - summary.origin[:d], self.Y - summary.origin[d:] - summary.offset[d:]
-        X -= summary.offset[:d]
+    def centred(self, summary: Moments, columns: slice = slice(None)) -> Array:
+        """A dense copy of these columns of X, centred and multiplied by the roots of the weights."""
+        origin, offset = (part[: self.n_columns][columns] for part in (summary.origin, summary.offset))
+        require_memory(8 * len(self.Y) * len(origin), "A centred copy of X")
+        X = dense(self.X[:, columns]) - origin
+        X -= offset
         if self.weights is not None:
-            roots = np.sqrt(self.weights)[:, None]
-            X *= roots
-            Y *= roots
-        return X, Y
+            X *= np.sqrt(self.weights)[:, None]
+        return X
 
     def near_origin(self, summary: Moments) -> tuple[Matrix, Array]:
         """A sparse X in float64 with its distant columns centred, and the mean that is left in the others.

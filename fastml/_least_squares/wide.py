@@ -1,5 +1,9 @@
 """Least squares in the space of the rows: coef = X'c, with (XX' + alpha I) c = y on centred, weighted data."""
 
+import operator
+from collections.abc import Iterator
+from functools import reduce
+
 import numpy as np
 from scipy.linalg import lapack
 
@@ -14,6 +18,8 @@ from fastml._runtime.types import Array
 MOST_CONDITION = 1e8  # of XX' + alpha I. Beyond it, X itself is decomposed
 MOST_NORM_RATIO = 1e4  # between columns, for the ordinary SVD
 NULL_TOLERANCE = 1e-12  # the rounding of an eigenvector, up to that condition
+MOST_COPIED = 10_000_000  # values of a dense X
+PANEL_VALUES = 1 << 21
 
 
 class Dual:
@@ -28,14 +34,22 @@ class Dual:
         self.constant = self.roots * (problem.fit_intercept / np.sqrt(summary.weight))
         if problem.is_sparse:
             self.X, self.mean = problem.near_origin(summary)
-            self.Y = (problem.Y - summary.origin[d:] - summary.offset[d:]) * self.roots[:, None]
         else:
-            self.X, self.Y = problem.centred(summary)
+            self.X = problem.centred(summary) if n * d <= MOST_COPIED else None
+        self.Y = (problem.Y - summary.origin[d:] - summary.offset[d:]) * self.roots[:, None]
+
+    def _panels(self) -> Iterator[Array]:
+        """Consecutive columns of a dense X, which are centred afresh if it was too large to copy."""
+        if self.X is not None:
+            return iter([self.X])
+        n, d = self.problem.X.shape
+        step = max(PANEL_VALUES // n, n // 2)  # wide enough to hide the cost of adding up their products
+        return (self.problem.centred(self.summary, slice(j, j + step)) for j in range(0, d, step))
 
     def products(self) -> Array:
         """XX'"""
         if not self.problem.is_sparse:
-            return self.X @ self.X.T
+            return reduce(operator.iadd, (panel @ panel.T for panel in self._panels()))
         products = sparse_gram.gram(self.X.T.tocsr(), np.ones(len(self.mean)), thread_count())
         shifts = self.X @ self.mean - self.mean @ self.mean / 2
         products -= shifts
@@ -47,7 +61,7 @@ class Dual:
     def combine(self, amounts: Array) -> Array:
         """amounts @ X"""
         if not self.problem.is_sparse:
-            return amounts @ self.X
+            return np.hstack([amounts @ panel for panel in self._panels()])
         amounts = amounts * self.roots
         return amounts @ self.X - np.outer(amounts.sum(axis=1), self.mean)
 
@@ -66,7 +80,7 @@ class Dual:
         small = squares < floor  # which repeated rows explain, if X takes them to 0 in every column
         if all(abs(self.combine(u[None]) / norms).max() < NULL_TOLERANCE for u in left.T[small]):
             return left[:, ~small], squares[~small], None
-        X = self.problem.centred(self.summary)[0] if self.problem.is_sparse else self.X
+        X = self.problem.centred(self.summary) if self.problem.is_sparse or self.X is None else self.X
         require_memory(24 * X.size, "The SVD of X")
         left, values, right = graded_svd(X)
         return left, values**2, right

@@ -6,10 +6,12 @@ A direction is negligible if its deviation is at most `tol` once every column ha
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
+from fastml._distance.matrices import slices
 from fastml._runtime.types import Array
 
 EPSILON = np.finfo(np.float64).eps
 SEPARATOR_DEVIATION = 0.01  # as a share of the column's range over the classes
+PANEL_VALUES = 1 << 21
 
 
 def _kept_directions(gram: Array, tol: float) -> tuple[Array, Array]:
@@ -47,7 +49,9 @@ def whiten_rows(centred: Array, variances: Array, tol: float) -> Array:
     units = np.divide(1, np.sqrt(variances), out=np.zeros(len(variances)), where=variances > 0)
     centred *= units / np.sqrt(len(centred))
     values, vectors = _kept_directions(centred @ centred.T, tol)
-    whitening = centred.T @ (vectors / values)
+    mixing, whitening = (vectors / values).T, centred[: len(values)].T
+    for columns in slices(len(units), len(centred), PANEL_VALUES):
+        centred[: len(values), columns] = mixing @ centred[:, columns]
     whitening *= units[:, None]
     return whitening
 

@@ -13,8 +13,9 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastml._glm import Penalty, Shard, Solver
 from fastml._loss import GammaLoss, Loss, PoissonLoss
+from fastml._moments.rows import kept_rows
 from fastml._runtime.estimator import fitting
-from fastml._runtime.inputs import check_matrix, copy_rows, fit_input
+from fastml._runtime.inputs import copy_rows, fit_input
 from fastml._runtime.parameters import BOOLEAN, VERBOSE, Rule, integer, one_of, real
 from fastml._runtime.progress import Reporting
 from fastml._runtime.targets import check_target, check_weights
@@ -61,8 +62,7 @@ class GeneralisedLinearModel(Reporting, LinearModel):
 
     def _rows(self, X: Data) -> Matrix:
         """A checked matrix, but that NaN and infinity are left for the first pass to notice."""
-        X = fit_input(self, X, sparse="csr", narrow=True, in_place=True)
-        return X if issparse(X) or X.flags.c_contiguous else copy_rows(X)
+        return fit_input(self, X, sparse="csr", narrow=True, in_place=True)
 
     def _start(self, shard: Shard) -> Array | None:
         if not (self.warm_start and hasattr(self, "coef_")):
@@ -73,12 +73,16 @@ class GeneralisedLinearModel(Reporting, LinearModel):
 
     def _minimise(self, X: Matrix, y: Array, weights: Array | None, loss: Loss, penalty: Penalty) -> None:
         """Fits the sum of the weighted losses, plus the penalty."""
+        given = X
         if weights is not None:
             unit = float(weights.max())
             weights, penalty = weights / unit, Penalty(penalty.l1 / unit, penalty.l2 / unit)
             if not (kept := weights > 0).all():
-                X, y, weights = check_matrix(X, sparse="csr")[kept], y[kept], weights[kept]
-        self._descend(Shard(X, y, weights, loss, bool(self.fit_intercept)), penalty)
+                X, y, weights = kept_rows(X, kept), y[kept], weights[kept]
+        if not (issparse(X) or X.flags.c_contiguous):
+            X = copy_rows(X)
+        private = X is not given and not issparse(X)
+        self._descend(Shard(X, y, weights, loss, bool(self.fit_intercept), private), penalty)
 
     def _descend(self, shard: Shard, penalty: Penalty) -> None:
         if not math.isfinite(penalty.l1 + penalty.l2):

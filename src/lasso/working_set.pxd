@@ -22,6 +22,7 @@ cdef enum:
     ROUGH_SWEEPS = 6  # while columns are still queueing
     SMALL_GRAM = 1024  # up to this size, the Gram form is used however few the rows
     DEPTH = 256  # rows per tile
+    UNCHECKED_VALUES = 1 << 20  # a smaller piece of memory is taken without the GIL
 
 cdef extern from *:
     const double NEAR "0.93"  # a slope above this share of l1 is likely to exceed it soon
@@ -124,9 +125,18 @@ cdef inline int gram_task(void* context, Py_ssize_t task, int worker) except -1 
     return 0
 
 
+cdef inline int require_room(Py_ssize_t n_values) except -1 nogil:
+    if n_values > UNCHECKED_VALUES:
+        with gil:
+            from fastml._runtime.memory import require_memory
+            require_memory(n_values * sizeof(double), "Growing the working set", "Raise alpha, or lower n_jobs.")
+    return 0
+
+
 cdef inline int widen_gram(WorkingSet* ws, Py_ssize_t size) except -1 nogil:
     cdef Scratch storage = Scratch(NULL)
     cdef Py_ssize_t a, stride = min(size + size // 2, ws.design.p) // 16 * 16 + 24
+    require_room(stride * stride)
     cdef double* gram = <double*>take(&storage, stride * stride * sizeof(double))
     for a in range(ws.n_old):
         memcpy(gram + a * stride, ws.gram + a * ws.stride, ws.n_old * sizeof(double))
@@ -145,6 +155,7 @@ cdef inline int join(WorkingSet* ws, Py_ssize_t count, const double* start) exce
         ws.columns[a], ws.has_joined[ws.features[a]] = outline(d, ws.features[a]), True
         s.w[a] = start[ws.features[a]] if start else 0
         n_values += ws.columns[a].length
+    require_room(n_values)
     cdef double* values = <double*>take(&ws.scratch, n_values * sizeof(double))
     for a in range(ws.n_old, size):
         ws.columns[a].values = values

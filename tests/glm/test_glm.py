@@ -224,3 +224,28 @@ def test_raw_census_columns_take_few_passes(data_dir):
         model = LogisticRegression().fit(X, y)
     assert work["glm_values"] <= 20 * X.size
     np.testing.assert_allclose(model.coef_[0] * X.std(0), newton("logistic", X, y, 1) * X.std(0), atol=5e-3)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
+def test_separable_classes_in_large_units_reach_the_penalised_optimum(l1_ratio):
+    X = np.random.default_rng(0).normal(size=(20, 40)) * np.logspace(-1, 4, 40)
+    y = X[:, -1] > 0
+
+    def objective(tol):
+        model = LogisticRegression(C=300, l1_ratio=l1_ratio, tol=tol).fit(X, y)
+        loss, w = np.logaddexp(0, np.where(y, -1, 1) * model.decision_function(X)).sum(), model.coef_
+        return 300 * loss + l1_ratio * abs(w).sum() + (1 - l1_ratio) * np.square(w).sum() / 2
+
+    assert objective(1e-4) < objective(1e-8) * (1 + 1e-4)
+
+
+@pytest.mark.parametrize("outlier", [4096.0, 1e-3])
+@pytest.mark.parametrize("order", "CF")
+def test_distant_float32_column_is_moved_exactly(order, outlier):
+    X, y, weights = problem("logistic", 300, 4)
+    X[:, 0] += 4096
+    X[0, 0], weights[0], weights[1] = np.float32(outlier), 1e-9, 0
+    single = np.array(X, np.float32, order=order)
+    model, expected = (LogisticRegression(tol=1e-10).fit(rows, y, weights) for rows in (single, X))
+    np.testing.assert_allclose(model.coef_, expected.coef_, rtol=1e-8)
+    np.testing.assert_array_equal(single, X)

@@ -34,8 +34,11 @@ def test_every_shape_reaches_the_shortest_minimiser(n, d, density, alpha, interc
     coef, constant = oracle.ridge(X, Y, alpha, weights, intercept)
     for form in (np.asarray, sp.csr_array):
         model = model_for(alpha, fit_intercept=intercept, tol=1e-12).fit(form(X), Y, weights)
-        assert_allclose(model.coef_, coef, atol=1e-9 * abs(coef).max())
-        assert_allclose(model.intercept_, constant, atol=1e-7)
+        error = (
+            1e-8 * abs(coef).max()
+        )  # the rows' products may lose 8 digits, and how many depends on the CPU
+        assert_allclose(model.coef_, coef, atol=error)
+        assert_allclose(model.intercept_, constant, atol=error * abs(X.mean(axis=0)).sum())
 
 
 def test_timestamp_beside_a_flag():
