@@ -9,6 +9,7 @@ from scipy.sparse import issparse
 from fastml._distance.matrices import new_matrix
 from fastml._native import pool
 from fastml._runtime.inputs import check_matrix
+from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import NONE, one_of, real
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Data, Matrix
@@ -24,11 +25,17 @@ SOLVER_RULES = {
 }
 
 ASYMMETRY = 1e-6  # of the largest affinity: anything less is put down to rounding
+FLAT = 1e-13  # a kernel that falls by less tells no rows apart
+BYTES_PER_LINK = 60  # at the peak of a fit, which holds the graph in several forms
 SQUARE = 128  # the side of a block that is transposed in cache
 
 
 def neighbour_affinity(X: Matrix, k: int, precomputed: bool, n_jobs: int | None) -> Matrix:
     """1 between rows that are each among the other's k nearest, and 1/2 if only one is. A row counts itself."""
+    n = X.shape[0]
+    require_memory(
+        BYTES_PER_LINK * n * min(k, n), f"A graph of {n} rows with {k} neighbours each", "Lower n_neighbors."
+    )
     search = NearestNeighbors(
         n_neighbors=k, metric="precomputed" if precomputed else "euclidean", n_jobs=n_jobs
     )
@@ -41,7 +48,14 @@ def neighbour_affinity(X: Matrix, k: int, precomputed: bool, n_jobs: int | None)
 def kernel_affinity(X: Matrix, kernel: Any, n_jobs: int | None, **parameters: Any) -> Matrix:
     rows = X.astype(np.float64, copy=False)
     matrix = pairwise_kernels(rows, metric=kernel, filter_params=True, n_jobs=n_jobs, **parameters)
-    return matrix if kernel in DEFINITE_KERNELS else given_affinity(matrix)
+    if kernel not in DEFINITE_KERNELS:
+        return given_affinity(matrix)
+    if len(matrix) > 1 and matrix[0].min() > 1 - FLAT:
+        message = (
+            "All affinities are 1 but for rounding, so the result is arbitrary. Scale X up, or raise gamma."
+        )
+        warnings.warn(message, stacklevel=5)
+    return matrix
 
 
 def given_affinity(matrix: Data) -> Matrix:

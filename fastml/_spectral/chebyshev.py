@@ -17,6 +17,7 @@ from fastml._spectral.leading import times
 FULL_ACCURACY = 1e-7
 NOISE = 1e-14
 INDEPENDENT = 1e-2  # the least eigenvalue of the columns' correlations that one pass orthogonalises
+MOST_PASSES = 6
 PIECE_ROWS = 256
 LOG_MOST_GAIN = math.log(1e6)  # of one filter: any more would drown the block's last vectors
 
@@ -46,17 +47,24 @@ def _inner(A: Array, B: Array) -> Array:
     return (pieces_a.mT @ pieces_b).sum(axis=0) + A[n_whole:].T @ B[n_whole:]
 
 
-def _ritz_pairs(S: Recurrent, block: Array, known: Array) -> tuple[Array, Array, Array]:
-    """Values, falling; orthonormal vectors; and their images. Only columns are combined, so tiny rows stay exact."""
-    while True:
+def _ritz_pairs(S: Recurrent, block: Array, known: Array) -> tuple[Array, Array, Array] | None:
+    """Values, falling; orthonormal vectors; and their images. Only columns are combined, so tiny rows stay exact.
+
+    None if that cannot part the columns, as when a few rows outweigh all the others.
+    """
+    for _ in range(MOST_PASSES):
         block = block - times(known, _inner(known, block))
         gram = _inner(block, block)
         lengths = np.sqrt(gram.diagonal())
+        if not lengths.all():
+            return None
         spreads, axes = np.linalg.eigh(gram / lengths / lengths[:, None])
         whitening = axes / lengths[:, None] / np.sqrt(np.maximum(spreads, NOISE))
         if spreads[0] > INDEPENDENT:
             break
         block = times(block, whitening)
+    else:
+        return None
     image = S.step(block, np.zeros(block.shape), 1, 0, 0)
     values, rotation = np.linalg.eigh(whitening.T @ _inner(block, image) @ whitening)
     rotation = whitening @ rotation[:, ::-1]
@@ -65,21 +73,22 @@ def _ritz_pairs(S: Recurrent, block: Array, known: Array) -> tuple[Array, Array,
 
 def filtered_largest(
     S: Recurrent, start: Array, k: int, known: Array, tol: float
-) -> tuple[Array, Array, bool]:
-    """Ritz values, falling; their vectors, orthogonal to the `known` ones; and whether the first k converged."""
+) -> tuple[Array, Array] | None:
+    """k eigenvalues, falling, and their vectors, orthogonal to the `known` ones. None if another method must do it."""
     block, n_products = start, 0
-    while True:
-        values, block, image = _ritz_pairs(S, block, known)
+    while pairs := _ritz_pairs(S, block, known):
+        values, block, image = pairs
         misfit = image[:, :k] - block[:, :k] * values[:k]
         residual, gap = math.sqrt(np.einsum("ij,ij->j", misfit, misfit).max()), values[k - 1] - values[-1]
         goal = (tol or FULL_ACCURACY) * gap + NOISE
         if residual <= goal:
-            return values, block, True
+            return values[:k], block[:, :k]
         cut = max(values[-1], S.floor + NOISE)
         rate, top_rate = (math.acosh(1 + 2 * max(rise, NOISE) / (cut - S.floor)) for rise in (gap, 1 - cut))
         degree = math.ceil(min(LOG_MOST_GAIN / top_rate, math.log(4 * residual / goal) / rate))
         n_products += degree
         if not S.worth(n_products, block.shape[1]):
-            return values, block, False
+            break
         count("eigen_products", degree * block.shape[1])
         block = _filtered(S, block, image, cut, degree)
+    return None

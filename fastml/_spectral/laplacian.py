@@ -26,9 +26,11 @@ from fastml._spectral.chebyshev import filtered_largest
 from fastml._spectral.inverse import dense_cost, inverse_of, sparse_cost
 from fastml._spectral.leading import is_small, largest, times, with_signs_fixed
 
+IN_PARTS = "The graph falls into parts with no link between them, whose relative places mean nothing."
 SHIFT = 1e-9  # keeps I - S positive definite through rounding
 LOOSE = 1e-13  # an eigenvalue of L below this is a link that rounding cannot tell from none
 CACHED_ROWS = 4000  # a larger graph is renumbered, so that neighbours lie close in memory
+SEARCHED_ROWS = 32  # of a dense graph at a time, for its parts
 # Costs, in operations of a dense factorisation:
 DENSE_ENTRY, SPARSE_ENTRY, CALL = 4, 8, 3e5  # per entry and column of a product; per product
 SOLVES = 15  # products that cost as much as the solves after a factorisation
@@ -85,10 +87,25 @@ class _Sparse:
         return (1 + SHIFT) * eye_array(self.S.shape[0], format="csr") - self.S
 
 
+def _parts(W: Matrix) -> Array:
+    """The connected part of each node, numbered from 0. Dense rows are read only until every node has one."""
+    if issparse(W):
+        return connected_components(W, connection="strong")[1]
+    parts, part = np.full(len(W), -1), 0
+    while len(unreached := np.flatnonzero(parts < 0)):
+        parts[unreached[0]], waiting = part, unreached[:1]
+        while len(waiting) and len(unreached := np.flatnonzero(parts < 0)):
+            rows, waiting = np.split(waiting, [SEARCHED_ROWS])
+            reached = unreached[W[rows].max(axis=0)[unreached] > 0]
+            parts[reached], waiting = part, np.concatenate([reached, waiting])
+        part += 1
+    return parts
+
+
 def _null_vectors(trivial: Array, parts: Array, most: int) -> Array:
     """`trivial`, and then contrasts that set the connected parts apart, the largest first."""
-    sizes = np.bincount(parts, trivial > 0)
-    apart = np.argsort(-sizes, kind="stable")[: min(most, np.count_nonzero(sizes))]
+    sizes = np.bincount(parts)
+    apart = np.argsort(-sizes, kind="stable")[:most]
     group = np.full(len(sizes), len(apart) - 1)
     group[apart] = np.arange(len(apart))
     lengths = np.sqrt(np.bincount(group[parts], trivial**2))
@@ -106,11 +123,30 @@ def _eigenvectors(
     if is_small(k, known):
         return largest(lambda X: S.step(X, np.zeros(X.shape), 1, 0, 0), k, known, rng)
     block = rng.uniform(-1, 1, (n, width)) * abs(known[:, :1])
-    values, block, converged = filtered_largest(S, block, k, known, tol)
-    if converged:
-        return values[:k], block[:, :k]
+    if found := filtered_largest(S, block, k, known, tol):
+        return found
     values, vectors = largest(inverse_of(S.shifted_laplacian()), k, known, rng, tol)
     return 1 + SHIFT - 1 / values, vectors
+
+
+def _coordinates(
+    W: Matrix, degrees: Array, floor: float, k: int, normalised: bool, tol: float, rng: np.random.RandomState
+) -> tuple[Array, bool]:
+    """And whether the graph is connected. If `normalised`, no degree is 0. No eigenvalue of S is below `floor`."""
+    n, parts = len(degrees), _parts(W)
+    if normalised:
+        trivial, diagonal, scale = np.sqrt(degrees) / np.sqrt(degrees.max()), np.zeros(n), degrees**-0.5
+    else:
+        trivial, diagonal, scale = np.ones(n), 1 - degrees / degrees.max(), np.full(n, degrees.max() ** -0.5)
+    vectors, connected = _null_vectors(trivial, parts, k), not parts.any()
+    if k > vectors.shape[1]:
+        S = _Sparse(W, scale, diagonal) if issparse(W) else _Dense(W, scale, diagonal, floor)
+        values, more = _eigenvectors(S, vectors, k - vectors.shape[1], tol, rng)
+        connected &= values[0] <= 1 - LOOSE
+        # A row of tiny degree has a tiny entry, which its neighbours' give to full relative accuracy.
+        image = S.step(more, np.zeros(more.shape), 1, 0, 0)
+        vectors = np.hstack([vectors, np.divide(image, values, out=more.copy(), where=abs(values) > 1e-3)])
+    return with_signs_fixed(vectors * scale[:, None] if normalised else vectors), connected
 
 
 def _embed(
@@ -123,34 +159,18 @@ def _embed(
         raise ValueError(
             "No two rows have a positive affinity, or the affinities overflow. Scale the features, or change gamma."
         )
-    if normalised:
-        trivial, diagonal = np.sqrt(degrees / degrees.max()), np.zeros(n)
-        scale = np.divide(1, np.sqrt(degrees), out=np.zeros(n), where=degrees > 0)
-    else:
-        trivial, diagonal, scale = np.ones(n), 1 - degrees / degrees.max(), np.full(n, degrees.max() ** -0.5)
-    S: _Dense | _Sparse
-    if issparse(W):
-        S, (n_parts, parts) = _Sparse(W, scale, diagonal), connected_components(W, connection="strong")
-    else:
-        floor = (
-            -1.0 if loops is None or not normalised else -float((loops / np.maximum(degrees, loops)).max())
-        )
-        S, n_parts, parts = _Dense(W, scale, diagonal, floor), 1 + (not degrees.all()), np.zeros(n, np.intp)
-    vectors = _null_vectors(trivial, parts, k)
-    if k > vectors.shape[1]:
-        values, more = _eigenvectors(S, vectors, k - vectors.shape[1], tol, rng)
-        n_parts += values[0] > 1 - LOOSE
-        # A row of tiny degree has a tiny entry, which its neighbours' give to full relative accuracy.
-        image = S.step(more, np.zeros(more.shape), 1, 0, 0)
-        vectors = np.hstack([vectors, np.divide(image, values, out=more.copy(), where=abs(values) > 1e-3)])
-    if n_parts > 1:
-        message = (
-            "The graph falls into parts with no affinity between them, whose places relative to each other "
-        )
-        warnings.warn(
-            message + "mean nothing. More neighbours or a smaller gamma would join them.", stacklevel=4
-        )
-    return with_signs_fixed(vectors * scale[:, None] if normalised else vectors)
+    floor = -1.0 if loops is None or not normalised else -float((loops / np.maximum(degrees, loops)).max())
+    if degrees.all() or not normalised:
+        coordinates, connected = _coordinates(W, degrees, floor, k, normalised, tol, rng)
+    else:  # nodes without links stay at the origin, as do coordinates beyond the number of the others
+        linked, coordinates, connected = np.flatnonzero(degrees), np.zeros((n, k)), False
+        k = min(k, len(linked))
+        require_memory(8 * W.size * len(linked) / n, "The graph of the linked rows", "Lower gamma.")
+        links = W[linked][:, linked] if issparse(W) else W[np.ix_(linked, linked)]
+        coordinates[linked, :k] = _coordinates(links, degrees[linked], floor, k, True, tol, rng)[0]
+    if not connected:
+        warnings.warn(f"{IN_PARTS} More neighbours or a smaller gamma would join them.", stacklevel=4)
+    return coordinates
 
 
 def laplacian_eigenmap(

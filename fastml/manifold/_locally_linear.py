@@ -1,9 +1,11 @@
 """Locally linear embedding: the lowest eigenvectors, after the constant one, of a sum of local quadratic forms."""
 
+import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.sparse import eye_array
+from scipy.sparse import csr_array, eye_array
+from scipy.sparse.csgraph import connected_components
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_random_state
 
@@ -13,11 +15,26 @@ from fastml._runtime.parameters import N_JOBS, RANDOM_STATE, Rule, integer, one_
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data, Matrix
 from fastml._spectral.inverse import inverse_of
+from fastml._spectral.laplacian import IN_PARTS
 from fastml._spectral.leading import largest, with_signs_fixed
 from fastml.manifold import _patches
 from fastml.neighbors import NearestNeighbors
 
 SHIFT = 1e-13  # of the largest diagonal entry: keeps the form positive definite through rounding
+
+
+def _links(neighbours: Array) -> Matrix:
+    n, k = neighbours.shape
+    return csr_array((np.ones(n * k), neighbours.ravel(), k * np.arange(n + 1)), (n, n))
+
+
+def _n_closed_groups(graph: Matrix) -> int:
+    """The strongly connected parts that no edge leaves. Each can be moved at no cost."""
+    n_parts, parts = connected_components(graph, connection="strong")
+    if n_parts == 1:
+        return 1
+    tails = np.repeat(parts, np.diff(graph.indptr))
+    return n_parts - len(np.unique(tails[tails != parts[graph.indices]]))
 
 
 class LocallyLinearEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
@@ -108,18 +125,39 @@ class LocallyLinearEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         """Embed the rows X."""
         X = fit_input(self, X)
         self._check_sizes(*X.shape)
-        n, d = len(X), self.n_components
         search = NearestNeighbors(
             n_neighbors=self.n_neighbors, algorithm=self.neighbors_algorithm, n_jobs=self.n_jobs
         )
         self.nbrs_ = search.fit(X)
-        form = self._quadratic_form(X, search.kneighbors(return_distance=False))
+        neighbours = search.kneighbors(return_distance=False)
+        form, bound = self._quadratic_form(X, neighbours), np.ones(len(X), bool)
+        if self.method in (
+            "ltsa",
+            "hessian",
+        ):  # whose forms leave a row free unless it is some row's neighbour
+            bound = np.bincount(neighbours.ravel(), minlength=len(X)) > 0
+        if not bound.all():
+            form = form[bound][:, bound]
+        if _n_closed_groups(_links(neighbours) if self.method == "standard" else form) > 1:
+            warnings.warn(f"{IN_PARTS} More neighbours would join them.", stacklevel=3)
+        self.embedding_ = np.zeros((len(X), self.n_components))
+        self.embedding_[bound] = self._lowest(form)
+        if not bound.all():
+            self.embedding_[~bound] = self._placed(X, neighbours[~bound], X[~bound])
+        return self
+
+    def _lowest(self, form: Matrix) -> Array:
+        """The form's lowest eigenvectors after the constant one. Sets `reconstruction_error_`."""
+        n = form.shape[0]
         inverse = inverse_of(form + SHIFT * form.diagonal().max() * eye_array(n, format="csr"))
         constant, rng = np.full((n, 1), n**-0.5), check_random_state(self.random_state)
-        vectors = largest(inverse, d, constant, rng, self.tol, self.max_iter)[1]
-        self.embedding_ = with_signs_fixed(vectors)
+        vectors = largest(inverse, self.n_components, constant, rng, self.tol, self.max_iter)[1]
         self.reconstruction_error_ = max(float((vectors * (form @ vectors)).sum()), 0.0)
-        return self
+        return with_signs_fixed(vectors)
+
+    def _placed(self, fitted: Array, neighbours: Array, X: Array) -> Array:
+        weights = _patches.barycentres(fitted, neighbours, X, self.reg, thread_count(self.n_jobs))
+        return np.einsum("ij,ijk->ik", weights, np.take(self.embedding_, neighbours, axis=0))
 
     def fit_transform(self, X: Data, y: Data = None) -> Array:
         """Fit, and return `embedding_`."""
@@ -137,8 +175,7 @@ class LocallyLinearEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         """Place each new row by the weights that rebuild it from its neighbours among the fitted rows."""
         X = predict_input(self, X)
         neighbours = self.nbrs_.kneighbors(X, return_distance=False)
-        weights = _patches.barycentres(self._fitted_rows, neighbours, X, self.reg, thread_count(self.n_jobs))
-        return np.einsum("ij,ijk->ik", weights, np.take(self.embedding_, neighbours, axis=0))
+        return self._placed(self._fitted_rows, neighbours, X)
 
 
 def locally_linear_embedding(

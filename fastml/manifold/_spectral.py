@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from sklearn.utils import Tags, check_random_state
 
 from fastml._runtime.estimator import Estimator, fitting
@@ -104,13 +105,15 @@ class SpectralEmbedding(Estimator):
         """Embed the rows X, which may be sparse."""
         X = fit_input(self, X, sparse="csr")
         self.affinity_matrix_ = self._affinity(X)
-        self.embedding_ = laplacian_eigenmap(
+        embedding = laplacian_eigenmap(
             self.affinity_matrix_,
             self.n_components + 1,
             check_random_state(self.random_state),
             self.eigen_tol,
             definite=self.affinity == "rbf",
-        )[:, 1:].astype(X.dtype)
+        )[:, 1:]
+        fits = abs(embedding).max() < np.finfo(X.dtype).max  # coordinates grow as the affinities shrink
+        self.embedding_ = embedding.astype(X.dtype if fits else np.float64)
         return self
 
     def fit_transform(self, X: Data, y: Data = None) -> Array:

@@ -174,3 +174,70 @@ def test_a_sparse_graph_may_have_64_bit_indices():
 def test_bad_affinities_are_refused(W, message):
     with pytest.raises(ValueError, match=message):
         spectral_clustering(W, n_clusters=2)
+
+
+@pytest.mark.parametrize("form", [np.array, scipy.sparse.csr_array])
+@pytest.mark.parametrize("n_linked", [3, 6, 299])
+def test_nodes_without_links_change_nothing_for_the_others(n_linked, form):
+    W, k = np.exp(-cdist(ROLL[:n_linked], ROLL[:n_linked]) / 9), min(n_linked - 1, 4)
+    with pytest.warns(UserWarning, match="falls into parts"):
+        found = spectral_embedding(form(np.pad(W, (300 - n_linked, 0))), n_components=4, random_state=0)
+    expected = np.pad(oracle.eigenmap(W, k + 1, True)[1][:, 1:], ((300 - n_linked, 0), (0, 4 - k)))
+    assert_same_up_to_signs(found, expected)
+
+
+def test_parts_of_a_dense_graph_come_before_weak_links_within_them():
+    y = np.repeat([0, 1, 2], 130)
+    X = 100 * np.eye(3, 2)[y] + np.random.default_rng(0).normal(0, 6, (390, 2))
+    with pytest.warns(UserWarning, match="falls into parts"):
+        found = SpectralClustering(3, random_state=0).fit_predict(X)
+    assert len(set(zip(found, y, strict=True))) == len(set(found)) == 3
+
+
+def test_a_graph_of_too_many_neighbours_is_refused():
+    with pytest.raises(MemoryError, match="Lower n_neighbors"):
+        SpectralEmbedding().fit(np.arange(2e6)[:, None])
+
+
+@pytest.mark.parametrize("method", ["ltsa", "hessian"])
+def test_a_row_that_is_no_neighbour_does_not_take_over_a_coordinate(method):
+    X = oracle.swiss_roll(1500)[0]
+    model = LocallyLinearEmbedding(n_neighbors=10, method=method, random_state=0)
+    expected, found = model.fit_transform(X), model.fit_transform(np.r_[X, [[25, 10, 0]]])
+    assert subspace_angles(found[:-1], expected).max() < 0.01
+    assert abs(found[-1]).max() < 3 * abs(found[:-1]).max()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_local_methods_warn_of_a_graph_in_parts(method):
+    with pytest.warns(UserWarning, match="falls into parts"):
+        LocallyLinearEmbedding(n_neighbors=10, method=method).fit(np.r_[ROLL[:100], ROLL[:100] + 500])
+
+
+def test_groups_that_are_only_each_others_neighbours_count_as_parts():
+    with pytest.warns(UserWarning, match="falls into parts"):
+        LocallyLinearEmbedding(n_components=1).fit(
+            np.r_[np.arange(6) / 9, 4:40:3, 41 + np.arange(6) / 9][:, None]
+        )
+
+
+@pytest.mark.parametrize("form", [np.array, scipy.sparse.csr_array])
+def test_a_few_nodes_may_outweigh_all_the_others(form):
+    W = 1e-170 * (np.eye(303, k=1) + np.eye(303, k=-1))
+    W[:3, :3] = 1 - np.eye(3)
+    found, degrees = spectral_embedding(form(W), n_components=3, random_state=0), W.sum(axis=1)
+    values = np.cos((np.arange(3) + 0.5) * np.pi / 300)  # of a path with one end held
+    np.testing.assert_allclose(
+        (W @ found / degrees[:, None])[3:], values * found[3:], atol=1e-6 * found.max()
+    )
+    np.testing.assert_allclose(found.T * degrees @ found, np.eye(3), atol=1e-6)
+
+
+def test_coordinates_beyond_float32_stay_finite():
+    X = np.arange(50, dtype=np.float32)[:, None] * 15
+    assert np.isfinite(SpectralEmbedding(affinity="rbf", random_state=0).fit_transform(X)).all()
+
+
+def test_units_too_small_for_the_kernel_get_a_warning():
+    with pytest.warns(UserWarning, match="raise gamma"):
+        SpectralClustering(2, random_state=0).fit(1e-10 * ROLL[:50])
