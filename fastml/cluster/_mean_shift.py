@@ -86,12 +86,22 @@ def estimate_bandwidth(
     return np.sqrt(squares).mean() * metric.factor
 
 
-def _bin_keys(bins: Array) -> Array:
-    """One sortable value per row of whole numbers, equal only for equal rows."""
-    lows, highs = column_ranges(bins)
-    if np.log2(highs - lows + 1).sum() < 52:
-        return np.einsum("ij,j->i", bins - lows, np.cumprod([1, *(highs - lows + 1)[:-1]]))
-    return (bins + 0.0).view(f"V{8 * bins.shape[1]}")[:, 0]  # adding makes -0 equal 0
+def _cells(X: Array, bin_size: float) -> tuple[Array, Array]:
+    """For each row, a sortable key of its cell, and whether it is within `bin_size` of that cell's centre."""
+    lows, highs = (np.round(ends / bin_size).astype(np.int64) for ends in column_ranges(X))
+    sizes = highs - lows + 1
+    strides = np.cumprod([1, *sizes[:-1]]) if np.log2(sizes).sum() < 62 else None
+    keys = (
+        np.empty(X.shape, np.min_scalar_type(sizes.max())) if strides is None else np.empty(len(X), np.int64)
+    )
+    near = np.empty(len(X), bool)
+    for rows in slices(len(X), X.shape[1], SELECTED_VALUES):
+        scaled = np.divide(X[rows], bin_size, dtype=np.float64)
+        bins = np.round(scaled)
+        scaled -= bins
+        near[rows], places = np.einsum("ij,ij->i", scaled, scaled) < 1, bins.astype(np.int64) - lows
+        keys[rows] = places if strides is None else np.einsum("ij,j->i", places, strides)
+    return keys.view(f"V{keys[0].nbytes}")[:, 0] if strides is None else keys, near
 
 
 def get_bin_seeds(X: Data, bin_size: float, min_bin_freq: int = 1) -> Array:
@@ -105,18 +115,19 @@ def get_bin_seeds(X: Data, bin_size: float, min_bin_freq: int = 1) -> Array:
     X = check_matrix(X)
     if not largest_magnitude(X) < bin_size * 2.0**53:  # the grid is finer than float64
         return X
-    scaled: Array = np.divide(X, bin_size, dtype=np.float64)
-    bins: Array = np.round(scaled)
-    _, firsts, cells, sizes = np.unique(
-        _bin_keys(bins), return_index=True, return_inverse=True, return_counts=True
-    )
-    if len(firsts) == len(X) and min_bin_freq == 1:
+    keys, near = _cells(X, bin_size)
+    order = keys.argsort()
+    keys = keys[order]
+    starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))
+    if len(starts) == len(X) and min_bin_freq == 1:
         return X
-    scaled -= bins
-    reached = np.bincount(cells, np.einsum("ij,ij->i", scaled, scaled) < 1) > 0
-    seeds = np.where(reached[:, None], bins[firsts] * bin_size, X[firsts])
-    order = np.argsort(firsts)
-    return seeds[order[sizes[order] >= min_bin_freq]]
+    firsts, reached = np.minimum.reduceat(order, starts), np.logical_or.reduceat(near[order], starts)
+    full = np.flatnonzero(np.diff(starts, append=len(X)) >= min_bin_freq)
+    full = full[firsts[full].argsort()]
+    seeds, centred = X[firsts[full]].astype(np.float64, copy=False), reached[full, None]
+    np.divide(seeds, bin_size, out=seeds, where=centred)
+    np.rint(seeds, out=seeds, where=centred)
+    return np.multiply(seeds, bin_size, out=seeds, where=centred)
 
 
 class MeanShift(ClusterMixin, Estimator):
@@ -187,8 +198,7 @@ class MeanShift(ClusterMixin, Estimator):
         metric = Metric(Kind.SQUARED, multiplier=safe_multiplier(X))
         radius = min(h * metric.multiplier, 1e150)  # which still holds every row
         limit = math.nextafter(square_edge(math.nextafter(radius, math.inf)), 0)
-        seeds = copy_rows(metric.embed(self._seeds(X, h)), np.float64)
-        ends = self._climb(metric.embed(X), seeds, limit, n_threads)
+        ends = self._climb(X, metric, limit, n_threads)
         kept = np.ones(len(ends), bool)
         modes.thin(Cells(_SQUARES, ends, n_threads, WIDE_LEAF_SIZE), limit, ends, kept)
         self.cluster_centers_ = (ends[kept] / metric.multiplier).astype(X.dtype, copy=False)
@@ -212,11 +222,17 @@ class MeanShift(ClusterMixin, Estimator):
             raise ValueError(f"seeds has {seeds.shape[1]} columns, but X has {X.shape[1]}.")
         return seeds
 
-    def _climb(self, X: Array, seeds: Array, limit: float, n_threads: int) -> Array:
+    def _climb(self, X: Array, metric: Metric, limit: float, n_threads: int) -> Array:
         """Where the seeds that found rows came to rest: fullest window first, then greatest coordinates."""
-        tree = Cells(_SQUARES, X, n_threads, LEAF_SIZE if X.shape[1] < WIDE_FROM else WIDE_LEAF_SIZE)
+        seeds = self._seeds(X, self.bandwidth_)
+        tree = Cells(
+            _SQUARES, metric.embed(X), n_threads, LEAF_SIZE if X.shape[1] < WIDE_FROM else WIDE_LEAF_SIZE
+        )
+        seeds = copy_rows(seeds, np.float64)
+        seeds *= metric.multiplier
         counts, n_moves = np.empty((2, len(seeds)), np.intp)
         count("rows scanned", modes.climb(tree, limit, self.max_iter, seeds, counts, n_moves, n_threads))
+        del tree  # as large as the sorted seeds below
         if not counts.any():
             raise ValueError(
                 f"No seed has a row within bandwidth={self.bandwidth_:g}. Raise it, or use other seeds."

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -75,3 +77,14 @@ def test_bandwidth_is_the_mean_radius(d, quantile):
 def test_useless_seeds_are_refused(seeds):
     with pytest.raises(ValueError, match="seeds"):
         MeanShift(bandwidth=1, seeds=seeds).fit(blobs(30, 2)[0])
+
+
+@pytest.mark.parametrize("d", [16, 64])  # a cell's key is an integer, or bytes
+def test_binning_makes_no_copy_of_the_rows(d):
+    X = np.tile(np.random.default_rng(0).standard_normal((100, d)), (32_000 // d, 1))
+    tracemalloc.start()
+    seeds = get_bin_seeds(X, 0.8)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(seeds) == 100
+    assert peak < X.nbytes / 2

@@ -37,7 +37,13 @@ PARAMETERS = {
 }
 
 # These hold an n x n array, so the tests on many rows give them fewer.
-QUADRATIC = ("GaussianProcessRegressor", "Isomap", "SpectralClustering", "SpectralEmbedding")
+QUADRATIC = (
+    "AffinityPropagation",
+    "GaussianProcessRegressor",
+    "Isomap",
+    "SpectralClustering",
+    "SpectralEmbedding",
+)
 
 TAKES_INFINITY = ("HistGradientBoostingClassifier", "HistGradientBoostingRegressor")  # as in scikit-learn
 
@@ -49,9 +55,6 @@ EXPECTED_FAILURES = {
     # Neighbours and clustering
     "KNeighbors[CR]*": {"check_sample_weight_equivalence_*": "n_neighbors counts rows, not weight."},
     "KMedoids": {"check_sample_weight_equivalence_*": RANDOMISED},
-    "AffinityPropagation": {
-        "test_ctrl_c_*": "Its rows would need a matrix of 29 GB. tests/cluster interrupts a smaller fit.",
-    },
     "*KMeans": {"check_sample_weight_equivalence_*": RANDOMISED},
     # Mixtures
     "*GaussianMixture": {
