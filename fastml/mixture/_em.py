@@ -124,6 +124,9 @@ class Mixture(DensityMixin, Reporting, Estimator, ABC):
         resumes = self.warm_start and hasattr(self, "converged_")
         X = (predict_input if resumes else fit_input)(self, X)
         rows = TrainingRows(X, check_weights(sample_weight, len(X)), self.covariance_type, self.reg_covar)
+        if rows.spans_less_than(math.sqrt(self.reg_covar)):
+            message = f"reg_covar={self.reg_covar:g} exceeds every variance in X. Lower it, or scale X up."
+            warnings.warn(message, stacklevel=3)
         return self._fit_rows(rows, len(X), resumes)
 
     def _fit_rows(self, rows: TrainingRows, n_given: int, resumes: bool) -> Self:

@@ -43,6 +43,12 @@ class TrainingRows:
     def rough_mean(self) -> Array:
         return self.X[:: self.n // 32 + 1].mean(axis=0, dtype=np.float64, keepdims=True)
 
+    def spans_less_than(self, width: float) -> bool:
+        """Whether the rows differ, but by less than `width` in every column."""
+        if abs(self.X[0] - self.X[-1]).max() >= width:
+            return False
+        return 0 < np.ptp(self.X, axis=0).max() < width
+
     def sample_covariance(self) -> Array:
         """Unbiased, where the weights can be counts. It has the shape of one component's."""
         covariance = self.whole.covariances() * (self.total / max(self.total - 1, self.total / 2))

@@ -154,3 +154,9 @@ def test_shards_and_threads_do_not_change_a_bit(form):
         expected = model.fit(X).covariances_
     assert_array_equal(model.fit(X).covariances_, expected)
     assert work["gaussian densities"] == 4 * 3 * len(X)
+
+
+def test_units_that_reg_covar_drowns_get_a_warning():
+    X = 1e-6 * np.random.default_rng(0).standard_normal((50, 2))
+    with pytest.warns(UserWarning, match="exceeds every variance"):
+        GaussianMixture(2, random_state=0).fit(X)
