@@ -55,6 +55,7 @@ class Bar:
 
     def close(self, done: int, figures: str, finished: bool) -> None:
         self.bar.update(self.task, completed=done, total=done if finished else None, figures=figures)
+        self.bar.refresh()  # in a notebook, stop() leaves the bar as it was last drawn
         self.bar.stop()
 
 
@@ -62,6 +63,7 @@ def open_display(title: str, total: int | None, unit: str, verbose: int) -> Line
     if find_spec("rich"):
         from rich import get_console
 
-        if get_console().is_terminal or get_console().is_jupyter:
+        console = get_console()
+        if find_spec("ipywidgets") if console.is_jupyter else console.is_terminal:
             return Bar(title, total, unit)
     return Lines(title, total, unit, every_step=verbose > 1)

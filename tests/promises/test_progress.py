@@ -125,6 +125,20 @@ def test_a_terminal_gets_one_bar(monkeypatch):
     assert "30/30" in screen.getvalue()
 
 
+@pytest.mark.parametrize("has_widgets", [True, False])
+def test_a_notebook_is_shown_the_end_of_the_fit(monkeypatch, capsys, has_widgets):
+    drawn = []
+    monkeypatch.setattr(rich, "_console", Console(force_jupyter=True))
+    monkeypatch.setattr("fastml._runtime.display.find_spec", lambda name: name == "rich" or has_widgets)
+    monkeypatch.setattr("rich.jupyter.display", lambda segments, text: None)
+    monkeypatch.setattr("rich.live.Live.refresh", lambda live: drawn.append(live.get_renderable()))
+    RandomForestClassifier(30, verbose=1).fit(*problem(SVC())[:2])
+    assert bool(drawn) == has_widgets
+    if drawn:
+        Console(force_jupyter=False, width=100).print(drawn[-1])
+    assert "30/30" in capsys.readouterr().out
+
+
 def test_callbacks_reach_a_model_inside_a_search(capsys):
     pipeline = make_pipeline(StandardScaler(), RandomForestClassifier(3))
     search = GridSearchCV(pipeline, {"randomforestclassifier__max_depth": [2]}, cv=2)
