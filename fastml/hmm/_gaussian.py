@@ -91,18 +91,20 @@ class BaseGaussianHMM(BaseHMM):
             self.means_ = self._first_means(sample, k, n_mix, rng).reshape(*self._components(), d)
         if "c" in letters:
             self.__dict__[self._stored["c"]] = self._first_covariances(sample)
-        return lambda first, X: MixtureUpdate(X, self.params, self._priors(first), sample.scales**2)
+        return lambda first, X: MixtureUpdate(X, self.params, self._priors(first), sample.local_variances())
 
     def _first_means(self, sample: Sample, k: int, n_mix: int, rng: np.random.RandomState) -> Array:
         units = sample.scales.max() if self.covariance_type == "spherical" else sample.scales
         return sample.origin + mixture_centres(sample.rows * (sample.scales / units), k, n_mix, rng) * units
 
     def _first_covariances(self, sample: Sample) -> Array:
-        """That of all the rows."""
-        variances, shape = sample.scales**2, self._covars_shapes(len(sample.scales))[0]
+        """That of all the rows, unless outliers make it too wide to tell the other states apart."""
+        scales, shape = sample.bulk_scales(), self._covars_shapes(len(sample.scales))[0]
+        variances = scales**2
         extra = MIN_COVAR * variances if self.min_covar is None else np.full(len(variances), self.min_covar)
         if self._is_matrix:
-            overall = sample.rows.T @ sample.rows / len(sample.rows) * np.outer(sample.scales, sample.scales)
+            correlated = np.where(scales == sample.scales, scales, 0)
+            overall = sample.rows.T @ sample.rows / len(sample.rows) * np.outer(correlated, correlated)
             np.fill_diagonal(overall, variances + extra)
         else:
             overall = variances + extra if self.covariance_type == "diag" else np.mean(variances + extra)

@@ -27,7 +27,9 @@ from fastml._runtime.types import Array
 from fastml.hmm._base import Emitter, Expectation
 from fastml.hmm._tables import dirichlet_mode, draw_from_rows, ratio
 
-RIDGE = 1e-10  # of a column's variance, added to each component's scatter so that none collapses to a point
+RIDGE = (
+    1e-10  # of a column's local variance, added to each component's scatter so that none collapses to a point
+)
 RECENTRINGS = 2  # of an E-step whose sums were taken too far from the new means
 
 
@@ -139,7 +141,7 @@ def _pooled(values: Array, shape: tuple[int, ...]) -> Array:
 
 
 class MixtureUpdate:
-    """One iteration of EM on the emissions. `variances` are those of the columns of X."""
+    """One iteration of EM on the emissions. `variances` are the local ones of the columns of X."""
 
     def __init__(self, X: Array, letters: str, priors: Priors, variances: Array) -> None:
         self.X, self.gaps, self.letters, self.priors, self.ridge = (

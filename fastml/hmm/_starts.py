@@ -15,6 +15,10 @@ N_STARTS = 4
 MAX_ITER, TOLERANCE = 30, 1e-3
 CLEARLY_MORE = 1.1  # predictive, for states that are grouped by time to replace those grouped by place
 NUDGE = 0.01  # standard deviations, between centres that would otherwise coincide
+FEW_ROWS = 256  # of the sample, which are enough for a quartile
+NARROW = 0.01  # standard deviations. If the quartiles are closer, outliers have made the variance
+NOISE_MARGIN = 1e4  # a variance this far above a small step's square is that of outliers, or of far states
+LEAST_SHARE = 1e-12  # of a column's variance, below which steps may be only rounding
 
 
 class Sample(NamedTuple):
@@ -52,6 +56,20 @@ class Sample(NamedTuple):
             raise ValueError("The variance of a column of X overflows float64. Scale X down.")
         scales[scales == 0] = scales.max() or 1.0
         return cls(rows / scales, anchor + shift, scales)
+
+    def bulk_scales(self) -> Array:
+        """The standard deviations, or the interquartile ranges where those are far smaller."""
+        rows = np.sort(self.rows[:: 1 + len(self.rows) // FEW_ROWS], axis=0)
+        ranges = rows[3 * len(rows) // 4] - rows[len(rows) // 4]
+        return self.scales * np.where((ranges > LEAST_SHARE) & (ranges < NARROW), ranges, 1)
+
+    def local_variances(self) -> Array:
+        """The variances, but at most NOISE_MARGIN times the lower quartile of the squared steps that are not 0."""
+        steps = np.diff(self.rows[:FEW_ROWS], axis=0, append=self.rows[-1:]) ** 2
+        steps[steps == 0] = np.inf
+        steps.sort(axis=0)
+        quartiles = steps[(steps < np.inf).sum(axis=0) // 4, np.arange(len(self.scales))]
+        return self.scales**2 * np.maximum(np.minimum(NOISE_MARGIN * quartiles, 1), LEAST_SHARE)
 
 
 def _extremes(X: Array, which: Array) -> list[int]:

@@ -294,3 +294,15 @@ def test_bad_attributes_are_named(random_model, kind):
             with pytest.raises(ValueError, match=name):  # noqa: PT012
                 setattr(model, name, bad if (name, kind) != ("covars_", "gaussian tied") else bad[:, :2])
                 model.score(X)
+
+
+@pytest.mark.parametrize("form", ["diag", "full", "spherical", "tied"])
+@pytest.mark.parametrize(("apart", "outliers"), [(1e7, []), (4, [[1e9, 1e9]]), (4, [[99_999, 0]])])
+def test_far_rows_do_not_widen_the_other_states(form, apart, outliers):
+    rng = np.random.default_rng(0)
+    states = np.repeat(rng.integers(2, size=100), 20)
+    X = np.vstack([rng.normal(size=(2000, 2)) + apart * states[:, None], *outliers])
+    model = GaussianHMM(2 + len(outliers), form, n_iter=50, random_state=0).fit(X)
+    found = model.predict(X)[:2000]
+    assert ((found == found[0]) == (states == states[0])).mean() > 0.99
+    assert_allclose(model.covars_[np.unique(found), 0, 0], 1, atol=0.1)
