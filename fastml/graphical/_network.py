@@ -1,5 +1,6 @@
 """Discrete Bayesian networks."""
 
+import codecs
 import os
 from collections.abc import Hashable, Mapping
 from pathlib import Path
@@ -124,6 +125,8 @@ class BayesianNetwork(GraphicalModel):
         is_path = isinstance(path, str | os.PathLike)
         source = os.fspath(path) if is_path else str(getattr(path, "name", "BIF"))
         content = Path(path).read_bytes() if is_path else path.read()
+        if encoding == "utf-8" and content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+            encoding = "utf-32" if content.startswith(codecs.BOM_UTF32_LE) else "utf-16"
         try:
             text = content if isinstance(content, str) else content.decode(encoding)
         except UnicodeDecodeError as error:

@@ -160,3 +160,10 @@ def test_pyagrum_reads_and_writes_the_same_tables(tmp_path):
         assert BayesianNetwork.from_bif(path).joint(["rain", "hose", "grass"]) == pytest.approx(
             read(PLAIN).joint(["rain", "hose", "grass"]), abs=1e-6
         )
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
+def test_a_byte_order_mark_names_the_encoding(tmp_path, encoding):
+    path = tmp_path / "lawn.bif"
+    path.write_bytes(("\ufeff" + PLAIN.replace("damp", "trempé").replace("\n", "\r\n")).encode(encoding))
+    assert BayesianNetwork.from_bif(path).states["grass"][1] == "trempé"
