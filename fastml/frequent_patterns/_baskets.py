@@ -42,7 +42,7 @@ def read_baskets(data: Data, use_colnames: bool, allow_unknown: bool = False) ->
     ):
         baskets = _from_table(data, use_colnames)
     elif isinstance(data, Iterable) and not isinstance(data, str | bytes | Mapping):
-        baskets = _from_lists(list(data))
+        baskets = _from_lists(data.to_pylist() if hasattr(data, "to_pylist") else list(data))
     else:
         raise TypeError(f"Expected a one-hot table or a list of baskets, and got a {type(data).__name__}.")
     if len(baskets.starts) - 1 > MAX_BASKETS:
@@ -58,18 +58,31 @@ def _label_order(label: Any) -> tuple[int, Any]:
     return (1, label) if isinstance(label, str) else (2, repr(label))
 
 
+def _are_flags(labels: list[Any], lengths: Array) -> bool:
+    """Whether baskets of one length hold only 0, 1 and padding, and are not plausibly pairs of the items 0 and 1."""
+    flags = []
+    for label in labels:
+        if isinstance(label, Real | np.bool_) and label in (0, 1):
+            flags.append(label)
+        elif pd.isna(label) is not True:
+            return False
+    shortest = 2 if all(isinstance(flag, bool | np.bool_) for flag in flags) else 3
+    return bool(flags) and lengths.min() == lengths.max() >= shortest
+
+
 def _from_lists(baskets: list[Any]) -> Baskets:
     starts, codes, labels = encode(baskets)
-    lengths = np.diff(starts)
-    if 0 < len(labels) <= 2 and set(labels) <= {0, 1} and lengths.min() == lengths.max() > 2:
+    if _are_flags(labels, np.diff(starts)):
         raise ValueError(
-            "These baskets look like the rows of a one-hot table. Pass that as an array or a frame."
+            "These baskets look like the rows of a one-hot table. Pass that as a frame or a numeric array."
         )
     return Baskets(starts, codes, labels, False)
 
 
 def _from_table(table: Data, use_colnames: bool) -> Baskets:
-    labels = list(table.columns if use_colnames and hasattr(table, "columns") else range(table.shape[1]))
+    labels = list(range(table.shape[1]))
+    if use_colnames and hasattr(table, "columns"):
+        labels = list(table.column_names if hasattr(type(table), "column_names") else table.columns)
     if len(set(labels)) < len(labels):
         raise ValueError("Some columns share a name, so use_colnames=True could not tell their items apart.")
     cells = _nonzero_cells(table)
@@ -86,20 +99,18 @@ def _from_table(table: Data, use_colnames: bool) -> Baskets:
 def _nonzero_cells(table: Data) -> Matrix:
     """Canonical CSR, of booleans or numbers."""
     if isinstance(table, pd.DataFrame):
-        table = _frame_values(table)
+        if any(isinstance(dtype, pd.SparseDtype) for dtype in table.dtypes):
+            return _cells_by_column(table)
+        table = table.to_numpy()
     if issparse(table):
         check_structure(table, "The table")
         cells = csr_array(table, copy=True)
         cells.sum_duplicates()
         cells.eliminate_zeros()
         return cells
-    values = np.asarray(table)
-    if values.dtype.kind not in "biuf":
-        try:
-            values = np.where(pd.isna(values), np.nan, values).astype(np.float64)
-        except (TypeError, ValueError) as error:
-            advice = "For a table of item names, pass its rows as a list of baskets."
-            raise ValueError(f"A one-hot table holds only 0 and 1: {error}. {advice}") from error
+    values = _numbers(
+        np.where(table.mask, np.nan, table.data) if np.ma.is_masked(table) else np.asarray(table)
+    )
     by_columns = values.flags.f_contiguous
     flat = (values.T if by_columns else values).ravel()
     n_major, n_minor = values.shape[::-1] if by_columns else values.shape
@@ -108,11 +119,32 @@ def _nonzero_cells(table: Data) -> Matrix:
     return (csc_array if by_columns else csr_array)(parts, values.shape).tocsr()
 
 
-def _is_sparse(dtype: Any) -> bool:
-    return isinstance(dtype, pd.SparseDtype) and dtype.fill_value is not pd.NA and dtype.fill_value == 0
+def _numbers(values: Array) -> Array:
+    """In a type that SciPy's sparse arrays hold, with NaN where a value is missing."""
+    if values.dtype.kind in "biuf":
+        return values.astype(np.float32) if values.dtype == np.float16 else values
+    try:
+        return np.where(pd.isna(values), np.nan, values).astype(np.float64)
+    except (TypeError, ValueError) as error:
+        advice = "For a table of item names, pass its rows as a list of baskets."
+        raise ValueError(f"A one-hot table holds only 0 and 1: {error}. {advice}") from error
 
 
-def _frame_values(frame: pd.DataFrame) -> Any:
-    return (
-        frame.sparse.to_coo() if frame.size and all(map(_is_sparse, set(frame.dtypes))) else frame.to_numpy()
-    )
+def _stored_cells(column: Any) -> tuple[Array, Array]:
+    """Some rows of a pandas array, among them all that are not 0, and their values."""
+    if isinstance(column.dtype, pd.SparseDtype) and column.fill_value is not pd.NA and column.fill_value == 0:
+        return column.sp_index.to_int_index().indices, _numbers(column.sp_values)
+    values = _numbers(np.asarray(column))
+    rows = np.flatnonzero(values)
+    return rows, values[rows]
+
+
+def _cells_by_column(frame: pd.DataFrame) -> Matrix:
+    """For a frame with sparse columns, which may not fit in memory as one array."""
+    rows, values = zip(*(_stored_cells(column.array) for _, column in frame.items()), strict=True)
+    starts = np.cumsum([0, *map(len, rows)])
+    starts = starts.astype(np.int32) if starts[-1] < 2**31 else starts  # or SciPy would widen the rows too
+    columns = csc_array((np.concatenate(values), np.concatenate(rows), starts), frame.shape)
+    check_structure(columns, "The table")
+    columns.eliminate_zeros()
+    return columns.tocsr()

@@ -14,6 +14,7 @@ from fastml._runtime.parameters import BOOLEAN, N_JOBS, NONE, VERBOSE, check_par
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data
 from fastml.frequent_patterns._baskets import Baskets, read_baskets
+from fastml.frequent_patterns._measures import as_written
 from fastml.frequent_patterns._unknowns import Evidence
 
 ITEMSET_BYTES, ITEM_BYTES = 250, 50  # what a frozenset and its row take, for itself and for each item
@@ -65,17 +66,21 @@ def fpgrowth(
     check_parameters("fpgrowth", _RULES, locals())
     baskets = read_baskets(df, use_colnames, allow_unknown=null_values)
     n_baskets = len(baskets.starts) - 1
-    min_count = _least_count(float(min_support), n_baskets)
+    min_support = as_written(min_support)
+    min_count = _least_count(min_support, n_baskets)
     counts = count_holders(baskets.starts, baskets.codes, len(baskets.labels))
     frequent = baskets.in_order(np.flatnonzero(counts >= min_count))
+    labels = [baskets.labels[item] for item in frequent.tolist()]
+    evidence = None if baskets.unknown is None else Evidence(baskets)
     levels = (
         _mine(baskets, frequent, counts, min_count, max_len, thread_count(n_jobs)) if len(frequent) else []
     )
+    del baskets  # makes room for the sets
     if verbose:
         print("\n".join(f"{len(rows):,} itemsets of length {rows.shape[1] - 1}" for rows in levels))
-    itemsets = frozensets(levels, [baskets.labels[item] for item in frequent.tolist()])
-    if baskets.unknown is not None:
-        supports = Evidence(baskets).supports(itemsets)
+    itemsets = frozensets(levels, labels)
+    if evidence is not None:
+        supports = evidence.supports(itemsets)
         return _frame(supports[supports >= min_support], itemsets[supports >= min_support])
     frame = _frame(np.concatenate([np.empty(0), *(rows[:, 0] / n_baskets for rows in levels)]), itemsets)
     frame.attrs["n_baskets"] = n_baskets  # lets association_rules work in whole counts
@@ -113,7 +118,7 @@ def _least_count(min_support: float, n_baskets: int) -> int:
 def _mine(
     baskets: Baskets, frequent: Array, counts: Array, min_count: int, max_len: int | None, n_threads: int
 ) -> list[Array]:
-    """For each length, sorted rows of a count and ascending positions in `frequent`."""
+    """For each length, sorted rows of a count and ascending positions in `frequent`. Overwrites the baskets."""
     by_rank = np.argsort(-counts[frequent], kind="stable").astype(np.int32)
     ranks = np.full(len(counts), len(frequent), np.int32)
     ranks[frequent[by_rank]] = np.arange(len(frequent))

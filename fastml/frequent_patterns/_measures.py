@@ -24,6 +24,11 @@ class Counts(NamedTuple):
     known: Any
 
 
+def as_written(threshold: float) -> float:
+    """float32's 0.1 means a tenth, though it is a little more."""
+    return float(str(threshold) if isinstance(threshold, np.floating) else threshold)
+
+
 def _ratio(top: Array, bottom: Array, undefined: float = 0.0) -> Array:
     return np.divide(top, bottom, out=np.full(len(top), undefined), where=bottom > 0)
 

@@ -13,13 +13,14 @@ from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import BOOLEAN, NONE, check_parameters, integer, one_of, real
 from fastml._runtime.types import Array, Data
 from fastml.frequent_patterns._baskets import read_baskets
-from fastml.frequent_patterns._measures import MEASURES, Counts
+from fastml.frequent_patterns._measures import MEASURES, Counts, as_written
 from fastml.frequent_patterns._unknowns import Evidence
 
 BLOCK_SPLITS = 1 << 15
 LONGEST_ITEMSET = 40
 RULE_BYTES = 120  # besides 8 for each measure: its parts, and the arrays that the measures are made from
 ROUNDING = 1e-13  # allowed below the threshold, where the supports are not known as counts
+_FALLING = {"support", "confidence", "lift", "leverage", "jaccard", "kulczynski"}  # as A or C gets commoner
 _ADVICE = "Raise min_threshold, or mine with a higher min_support or a max_len."
 
 _RULES = {
@@ -72,15 +73,17 @@ def association_rules(
         raise ValueError(f"return_metrics has {unknown}, but the measures are {list(MEASURES)}.")
     if null_values and df_orig is None:
         raise TypeError("null_values=True needs the table that was mined, as df_orig.")
-    metric = "support" if support_only else metric
+    metric, min_threshold = "support" if support_only else metric, as_written(min_threshold)
     itemsets = _Itemsets(df, num_itemsets, df_orig if null_values else None, needs_parts=not support_only)
     threshold = min_threshold - (0 if itemsets.whole else ROUNDING * min(abs(min_threshold), 1e300))
     prunes = metric == "confidence" and not null_values
+    rule_bytes = RULE_BYTES + 8 * len(return_metrics)
+    require_memory(itemsets.fewest_rules(metric, threshold) * rule_bytes, "The rules", _ADVICE)
     kept, n_kept = [np.empty((4, 0), np.int64)], 0
     for splits in itemsets.splits(min_threshold * (1 - 2 * ROUNDING) if prunes else 0.0):
         kept.append(splits[:, MEASURES[metric](itemsets.counts(splits)) >= threshold])
         n_kept += kept[-1].shape[1]
-        require_memory(n_kept * (RULE_BYTES + 8 * len(return_metrics)), "The rules found so far", _ADVICE)
+        require_memory(n_kept * rule_bytes, "The rules found so far", _ADVICE)
     splits = np.concatenate(kept, axis=1)
     counts, (antecedents, consequents) = itemsets.counts(splits), itemsets.parts(splits)
     columns: dict[str, Any] = {
@@ -119,6 +122,14 @@ class _Itemsets:
         self.whole = table is None and bool((np.rint(supports * self.n) / self.n == supports).all())
         self.n = self.n if self.whole else 1.0
         self.count: Array = np.rint(supports * self.n) if self.whole else supports
+
+    def fewest_rules(self, metric: str, threshold: float) -> float:
+        """Counts the splits that would pass even if both parts were as common as the commonest itemset."""
+        if metric not in _FALLING or self.evidence is not None:
+            return 0
+        top = np.full(len(self.count), self.count.max(initial=0))
+        sure = MEASURES[metric](Counts(self.n, self.count, top, top, top, top, self.n)) >= threshold
+        return float(np.ldexp(1.0, np.diff(self.table.indptr)[sure]).sum() - 2 * sure.sum())
 
     def splits(self, min_confidence: float) -> Iterator[Array]:
         arrays = self.table.indptr.astype(np.int64), self.table.indices.astype(np.int32)

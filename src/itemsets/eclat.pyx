@@ -31,9 +31,9 @@ cdef enum:
     RANKED_BASKETS = 1024
     CHECKED_WORK = 1 << 22  # words or entries between looks at the budget and at Ctrl-C
 
-cdef struct Slice:
+cdef packed struct Slice:  # there is one for each entry of each basket
     const int32_t* items
-    Py_ssize_t length
+    int32_t length
 
 cdef struct Node:
     Py_ssize_t depth  # the length of its itemset
@@ -69,10 +69,10 @@ class TooManyItemsets(MemoryError):
     pass
 
 
-cdef int ask_for_room(Search* search) except -1:
+cdef int ask_for_room(Search* search, Py_ssize_t needed) except -1:
     if search.budget == UNASKED_BYTES:
         search.budget = (<object>search.room)()
-    if search.spent > search.budget:
+    if needed > search.budget:
         raise TooManyItemsets()
     return 0
 
@@ -84,7 +84,7 @@ cdef inline int account(Miner* miner, Py_ssize_t work) except -1 nogil:
         return 0
     if fetch_add(&miner.search.spent, miner.unbilled) + miner.unbilled > miner.search.budget:
         with gil:
-            ask_for_room(miner.search)
+            ask_for_room(miner.search, miner.search.spent)
     miner.unchecked = miner.unbilled = 0
     return checkpoint()
 
@@ -102,6 +102,10 @@ cdef int record(Miner* miner, const Node* node) except -1 nogil:
     cdef Py_ssize_t j, length = node.depth + 1, width = length + 1
     cdef Found* found = &miner.found[length]
     cdef int32_t* rows = found.rows
+    cdef Py_ssize_t subsets_bytes = (miner.search.itemset_bytes + length * miner.search.item_bytes // 2) << length
+    if node.m and subsets_bytes > miner.search.budget:  # every subset of a frequent itemset is one too
+        with gil:
+            ask_for_room(miner.search, subsets_bytes)
     if found.size + node.m > found.capacity:
         rows = <int32_t*>realloc(rows, 2 * (found.size + node.m) * width * sizeof(int32_t))
         if rows == NULL or length == LONGEST:
@@ -161,17 +165,21 @@ cdef int fill_bits(
 cdef int fill_lists(
     Node* node, const Slice* baskets, Py_ssize_t n, const int32_t* place, Py_ssize_t n_entries, Scratch* scratch
 ) except -1 nogil:
-    cdef int32_t* items = <int32_t*>take(scratch, n_entries * sizeof(int32_t))
+    """The root keeps every item under its own number, so its lists point into the baskets themselves."""
+    cdef int32_t* items = <int32_t*>take(scratch, n_entries * sizeof(int32_t)) if node.depth else NULL
     cdef Slice** ends = <Slice**>take(scratch, (node.m + 1) * sizeof(Slice*))
     cdef Py_ssize_t b, k, length
     ends[0] = ends[1] = <Slice*>take(scratch, n_entries * sizeof(Slice))
     for k in range(1, node.m):
         ends[k + 1] = ends[k] + node.counts[k - 1]
     for b in range(n):
-        length = 0
-        for k in range(baskets[b].length):
-            items[length] = place[baskets[b].items[k]] - 1
-            length += items[length] >= 0
+        if node.depth:
+            length = 0
+            for k in range(baskets[b].length):
+                items[length] = place[baskets[b].items[k]] - 1
+                length += items[length] >= 0
+        else:
+            items, length = <int32_t*>baskets[b].items, baskets[b].length
         for k in range(length):
             ends[items[k] + 1][0] = Slice(items, k)
             ends[items[k] + 1] += 1
@@ -304,10 +312,9 @@ cdef inline int32_t* list_bits(uint64_t word, int32_t first, int32_t* out) noexc
 
 cdef struct Ranking:
     const int64_t* starts
-    const int32_t* codes
+    int32_t* codes  # each basket's are replaced by its ranks
     const int32_t* ranks  # per code; n_items for a rare one
     Py_ssize_t n, n_items
-    int32_t* items
     Slice* baskets
 
 
@@ -322,7 +329,7 @@ cdef int rank_task(void* context, Py_ssize_t task, int worker) except -1 nogil:
     cdef size_t rank
     cdef int32_t* out
     for b in range(task * RANKED_BASKETS, min((task + 1) * RANKED_BASKETS, job.n)):
-        out, word = job.items + job.starts[b], 0
+        out, word = job.codes + job.starts[b], 0
         for k in range(job.starts[b], job.starts[b + 1]):
             rank = job.ranks[job.codes[k]]
             if job.n_items < 64:
@@ -336,7 +343,7 @@ cdef int rank_task(void* context, Py_ssize_t task, int worker) except -1 nogil:
                 w = 64 * k + lowest_bit(summary[k])
                 out, words[w] = list_bits(words[w], 64 * w, out), 0
                 summary[k] &= summary[k] - 1
-        k = out - (job.items + job.starts[b])
+        k = out - (job.codes + job.starts[b])
         job.baskets[b] = Slice(out - k, k - (k > 0 and (out - 1)[0] == job.n_items))
     release(&scratch)
     return 0
@@ -355,19 +362,19 @@ cdef object gather(Miner* miners, int n_miners, Py_ssize_t length):
 
 
 def mine(
-    const int64_t[::1] starts, const int32_t[::1] codes, const int32_t[::1] ranks, const int32_t[::1] columns,
+    const int64_t[::1] starts, int32_t[::1] codes, const int32_t[::1] ranks, const int32_t[::1] columns,
     Py_ssize_t min_count, Py_ssize_t max_length, room, Py_ssize_t itemset_bytes, Py_ssize_t item_bytes,
     int n_threads,
 ):
     """Basket b is codes[starts[b]:starts[b + 1]]. The item of rank j, commonest first, is reported as columns[j].
 
     Returns, for each length, rows of a count and ascending columns, in no order; and the work done.
+    `codes` is overwritten.
     """
     cdef list owner = []
     cdef Py_ssize_t length, n = starts.shape[0] - 1, n_items = columns.shape[0]
     cdef Slice* baskets = <Slice*>reserve(owner, n * sizeof(Slice), False)
-    cdef int32_t* items = <int32_t*>reserve(owner, codes.shape[0] * sizeof(int32_t), False)
-    cdef Ranking ranking = Ranking(&starts[0], &codes[0], &ranks[0], n, n_items, items, baskets)
+    cdef Ranking ranking = Ranking(&starts[0], &codes[0], &ranks[0], n, n_items, baskets)
     cdef Miner* miners = <Miner*>reserve(owner, n_threads * sizeof(Miner), True)
     cdef Scratch scratch = Scratch(NULL)
     cdef Search search

@@ -1,5 +1,7 @@
 """Between Python's collections of items and arrays of their numbers."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 cimport cython
@@ -50,6 +52,8 @@ def encode(list baskets):
         if type(basket) is not list and type(basket) is not tuple and type(basket) is not frozenset:
             if isinstance(basket, (str, bytes)) or not hasattr(basket, "__iter__"):
                 raise TypeError(f"Basket {b} is {basket!r}. Each basket must be a list or a set of items.")
+            if type(basket) is not set and isinstance(basket, Mapping):
+                raise TypeError(f"Basket {b} is a mapping. Pass lists of items, or a one-hot frame of the records.")
             basket = baskets[b] = basket.tolist() if hasattr(basket, "tolist") else list(basket)
         starts[b + 1] = starts[b] + len(basket)
     cdef int32_t[::1] codes = np.empty(starts[len(baskets)], np.int32)

@@ -1,3 +1,4 @@
+import time
 import tracemalloc
 
 import numpy as np
@@ -140,3 +141,62 @@ def test_itemsets_equal_pyfims(data_dir, name, min_count):
     assert counts == {
         frozenset(items): n for items, n in fim.fpgrowth([*baskets, []], supp=-min_count, report="a")
     }
+
+
+def test_one_long_itemset_is_enough_for_a_refusal():
+    started = time.process_time()
+    with pytest.raises(MemoryError, match="Raise min_support"):
+        fpgrowth(np.ones((100_000, 45), bool))
+    assert time.process_time() - started < 5
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [{"tea": True, "jam": False}, {"tea": False, "jam": False}],
+        [[True, False], [True, True]],
+        [[1.0, float("nan"), 0.0], [1.0, None, float("nan")]],
+    ],
+)
+def test_the_rows_of_a_table_are_not_taken_for_baskets(rows):
+    with pytest.raises((TypeError, ValueError), match="one-hot"):
+        fpgrowth(rows)
+
+
+def test_masked_cells_are_missing():
+    table = np.ma.array([[1, 1], [1, 0], [0, 1]], mask=[[0, 0], [0, 1], [0, 0]])
+    with pytest.raises(ValueError, match="missing values"):
+        fpgrowth(table)
+    assert listed(fpgrowth(table, 0.9, null_values=True)) == [((1,), 1.0)]
+
+
+def test_a_float32_threshold_means_its_digits():
+    assert len(fpgrowth([["tea"]] + [["jam"]] * 9, np.float32(0.1))) == 2
+
+
+@pytest.mark.parametrize(
+    "dtype", [bool, "Int8", pd.SparseDtype(float), pd.SparseDtype("float16", 0), pd.SparseDtype(bool, True)]
+)
+def test_a_partly_sparse_frame_is_never_dense(dtype):
+    table = random_table(20_000, np.r_[0.5, np.full(200, 0.002)])
+    frame = pd.DataFrame(table).astype(pd.SparseDtype(bool))
+    frame[0] = pd.Series(table[:, 0]).astype(dtype)
+    tracemalloc.start()
+    found, peak = fpgrowth(frame, 0.001), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found.equals(fpgrowth(table, 0.001))
+    assert peak < table.size
+
+
+def test_the_search_leaves_a_sparse_table_as_it_was():
+    table = scipy.sparse.csr_array(dense := random_table(100, np.linspace(0.1, 0.9, 9)))
+    fpgrowth(table, 0.3)
+    assert (table.toarray() == dense).all()
+
+
+def test_arrow_tables_and_lists():
+    pa = pytest.importorskip("pyarrow")
+    table = pa.table({"jam": [True, False], "tea": [True, True]})
+    expected = [(("jam",), 0.5), (("tea",), 1.0), (("jam", "tea"), 0.5)]
+    assert listed(fpgrowth(table, use_colnames=True)) == expected
+    assert listed(fpgrowth(pa.array([["tea", "jam"], ["tea", None]]))) == expected

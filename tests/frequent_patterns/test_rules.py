@@ -74,3 +74,15 @@ def test_no_itemsets_give_no_rules():
 def test_bad_frames_are_refused_with_the_cause(frame, message):
     with pytest.raises((TypeError, ValueError), match=message):
         association_rules(frame)
+
+
+def test_rules_that_are_sure_to_be_too_many_are_not_listed():
+    itemsets = pd.DataFrame({"support": [0.5], "itemsets": [frozenset(range(40))]})
+    with pytest.raises(MemoryError, match="The rules would need"):
+        association_rules(itemsets, min_threshold=0.5, support_only=True)
+    assert association_rules(itemsets[:0], min_threshold=0.5).empty
+
+
+def test_a_float32_threshold_means_its_digits():
+    itemsets = fpgrowth([["tea", "jam"]] * 4 + [["tea"]], 0.5)
+    assert len(association_rules(itemsets, min_threshold=np.float32(0.8))) == 2
