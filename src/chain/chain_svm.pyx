@@ -33,6 +33,7 @@ cdef enum:
     BLOCK_WORK = 1 << 19  # multiply-adds in one block of a decoding
     PREFETCHED_LINES = 128  # of an example's rows, which come in random order
     CHECK_ROWS = 3 << 10  # between looks for Ctrl-C
+    CHECK_VECTORS = 1 << 23  # of moves, likewise
 
 
 ctypedef fused label:
@@ -104,17 +105,35 @@ cdef int score_rows(
     return 0
 
 
-cdef void best_path(
+cdef int walk_in_stages(Walk walk, Py_ssize_t n_rows) except -1 nogil:
+    """walk_best, looking for Ctrl-C on the way."""
+    cdef Py_ssize_t n, width = walk.moves.width
+    cdef Py_ssize_t stage = 1 + CHECK_VECTORS // (width * walk.moves.n_states)
+    while n_rows:
+        n = min(stage, n_rows)
+        walk_best(&walk, n)
+        walk.logs, walk.arriving = walk.logs + n * width, walk.arriving + n * width
+        walk.leaving, n_rows = walk.leaving + n * width, n_rows - n
+        walk.entry = walk.leaving - width
+        checkpoint()
+    return 0
+
+
+cdef int best_path(
     const Model* model, const vd* scores, Py_ssize_t n_rows, vd* lattices, Py_ssize_t* path
-) noexcept nogil:
+) except -1 nogil:
     """`lattices` has room for 2 n_rows rows."""
     cdef Py_ssize_t width = model.moves.width
     cdef Walk walk = Walk(&model.moves, NULL, scores, NULL, lattices, lattices + n_rows * width, width, width, width, 0)
     if n_rows == 1:
         path[0] = best_state(scores, model.n_labels)
+        return 0
+    if n_rows * width * model.n_labels > CHECK_VECTORS:
+        walk_in_stages(walk, n_rows)
     else:
         walk_best(&walk, n_rows)
-        trace(&walk, n_rows, best_state(walk.leaving + (n_rows - 1) * width, model.n_labels), path)
+    trace(&walk, n_rows, best_state(walk.leaving + (n_rows - 1) * width, model.n_labels), path)
+    return 0
 
 
 cdef inline double path_score(

@@ -189,3 +189,17 @@ def test_handwritten_words(data_dir):
         scores[name] = model.score(X[~rows], y[~rows], lengths[~training])
         assert work["decodings"] < 250 * (training if name == "chain" else rows).sum()
     assert scores["chain"] >= max(0.77, scores["multiclass"] + 0.05)
+
+
+@pytest.mark.kernel
+def test_a_sequence_that_is_decoded_in_stages():
+    rng, k = np.random.default_rng(0), 300
+    X = rng.normal(size=(1000, 3))
+    model = StructuredSVM(C=1e-9, tol=0.5).fit(X[:k], np.arange(k))
+    model.coef_, model.transition_ = rng.normal(size=(k, 3)), rng.normal(size=(k, k))
+    scores, path = X @ model.coef_.T + model.intercept_, model.predict(X)
+    best = scores[0]
+    for row in scores[1:]:
+        best = (best[:, None] + model.transition_).max(axis=0) + row
+    found = scores[np.arange(len(X)), path].sum() + model.transition_[path[:-1], path[1:]].sum()
+    assert found == pytest.approx(best.max(), rel=1e-12)
