@@ -26,6 +26,7 @@ SparseFormat = Literal["csr", "csc", False]
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 _COPY_BLOCK_BYTES = 1 << 21
+_FEWEST_FRAME_ROWS = 4096  # per block, to repay pandas' work on each column
 _NOT_A_TIME = -(2.0**63)  # what NaT is cast to
 
 
@@ -95,8 +96,8 @@ def _converted(X: Data, name: str, estimator: Any, sparse: SparseFormat) -> Matr
             X.has_canonical_format = True
             return X
         check_structure(X, name)
-    elif _is_numeric_frame(X):
-        return X.to_numpy()
+    elif dtypes := _plain_dtypes(X):
+        return _joined_columns(X, np.result_type(*dtypes)) if len(dtypes) > 1 else X.to_numpy()
     elif np.ma.is_masked(X):
         X = X.astype(np.float64).filled(np.nan)
     elif _holds_times(X):
@@ -106,17 +107,37 @@ def _converted(X: Data, name: str, estimator: Any, sparse: SparseFormat) -> Matr
     return X if isinstance(X, np.ndarray) else canonical(X)
 
 
-def _is_numeric_frame(X: Data) -> bool:
-    """A pandas frame of plain NumPy numbers, whose values need no further look."""
+def _plain_dtypes(X: Data) -> set[Any]:
+    """The types in a pandas frame of plain NumPy numbers, whose values need no further look; or none."""
     pandas = sys.modules.get("pandas")
     if pandas is None or type(X) is not pandas.DataFrame or X.empty:
-        return False
-    return all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in set(X.dtypes.to_numpy()))
+        return set()
+    dtypes = set(X.dtypes.to_numpy())
+    return dtypes if all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in dtypes) else set()
+
+
+def _joined_columns(frame: Data, dtype: Any) -> Array:
+    """Straight into C order and floats, since `to_numpy` would make a copy that had to be copied again."""
+    step = max(_FEWEST_FRAME_ROWS, _COPY_BLOCK_BYTES // (8 * frame.shape[1]))
+    if len(frame) <= 8 * step:
+        return frame.to_numpy()
+    dtype = np.dtype(dtype if dtype.kind == "f" or dtype.itemsize <= 2 else np.float64)
+    require_memory(frame.size * dtype.itemsize, f"A {dtype} copy of the data")
+    result = np.empty(frame.shape, dtype)
+    for first in range(0, len(frame), step):
+        result[first : first + step] = frame.iloc[first : first + step].to_numpy()
+    return result
 
 
 def _holds_times(X: Data) -> bool:
     dtypes = getattr(X, "dtypes", []) if hasattr(X, "columns") else [getattr(X, "dtype", None)]
-    return {getattr(dtype, "kind", None) for dtype in dtypes} in ({"M"}, {"m"})
+    kinds = [getattr(dtype, "kind", None) for dtype in dtypes]
+    if len(set(kinds)) > 1 and {"M", "m"} & set(kinds):
+        times = [name for name, kind in zip(X.columns, kinds, strict=True) if kind in ("M", "m")]
+        raise TypeError(
+            f"The columns {times} hold times beside other types. Convert them to numbers, such as seconds."
+        )
+    return set(kinds) in ({"M"}, {"m"})
 
 
 def _refuse_non_finite(values: Array, name: str, owner: str | None, allow_nan: bool) -> None:

@@ -9,9 +9,10 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import splu
 
 from fastml._runtime.memory import require_memory
-from fastml._runtime.types import Matrix
+from fastml._runtime.types import Array, Matrix
 from fastml._spectral.leading import Operator
 
+ENVELOPE_BYTES = 6  # of the sparse factors, roughly, per entry of the envelope
 SPARSE_SLOWDOWN = 4  # a sparse factorisation's time per operation on the envelope, over a dense one's
 
 
@@ -20,18 +21,26 @@ def dense_cost(n: int) -> float:
     return n**3 / 3
 
 
-def sparse_cost(matrix: Matrix) -> float:
-    """An estimate in the same unit, from the matrix's envelope in a good order. Its diagonal must be stored."""
+def _envelope(matrix: Matrix) -> Array:
+    """Each row's width in a good order. The diagonal must be stored."""
     place = np.argsort(reverse_cuthill_mckee(matrix, symmetric_mode=True))
-    widths = place - np.minimum.reduceat(place[matrix.indices], matrix.indptr[:-1])
-    return SPARSE_SLOWDOWN * float(np.square(widths, dtype=np.float64).sum())
+    return (place - np.minimum.reduceat(place[matrix.indices], matrix.indptr[:-1])).astype(np.float64)
+
+
+def sparse_cost(matrix: Matrix) -> float:
+    """An estimate in the same unit."""
+    return SPARSE_SLOWDOWN * float(np.square(_envelope(matrix)).sum())
 
 
 def inverse_of(matrix: Matrix) -> Operator:
     """The matrix is dense or CSR, and may be overwritten."""
     n = matrix.shape[0]
     if issparse(matrix):
-        if sparse_cost(matrix) < dense_cost(n):
+        widths = _envelope(matrix)
+        if SPARSE_SLOWDOWN * np.square(widths).sum() < dense_cost(n):
+            require_memory(
+                ENVELOPE_BYTES * widths.sum(), f"The factors of a graph of {n} rows", "Use fewer rows."
+            )
             options = {"SymmetricMode": True, "Equil": False}
             return splu(matrix.T, "MMD_AT_PLUS_A", diag_pivot_thresh=0, panel_size=4, options=options).solve
         require_memory(8 * n * n, f"The factors of a well-connected graph of {n} rows", "Use fewer rows.")

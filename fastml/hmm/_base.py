@@ -171,7 +171,7 @@ class BaseHMM(Reporting, Estimator, ABC):
         """Users edit these arrays in place, so the cache goes by their contents."""
         if absent := [name.lstrip("_") for name in self._stored.values() if name not in self.__dict__]:
             raise NotFittedError(
-                f"This {type(self).__name__} is not fitted yet. Call fit, or set {', '.join(absent)}."
+                f"This {type(self).__name__} lacks {', '.join(absent)}. Fit it, or set them."
             )
         cache, key = (
             self._cache,

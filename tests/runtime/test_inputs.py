@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -124,3 +126,18 @@ def test_malformed_sparse_matrix(form, damage):
     damage(given)
     with pytest.raises(ValueError, match="X is a malformed sparse matrix"):
         check_matrix(given, sparse="csr")
+
+
+def test_a_large_frame_of_mixed_types_is_copied_once():
+    values = np.random.default_rng(0).integers(0, 100, (40_000, 100))
+    frame = pd.DataFrame(values).astype({0: np.float32, 7: np.uint8})
+    tracemalloc.start()
+    checked, peak = check_matrix(frame), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    np.testing.assert_array_equal(checked, values.astype(np.float64), strict=True)
+    assert peak < 1.5 * checked.nbytes
+
+
+def test_times_beside_numbers_are_refused_by_name():
+    with pytest.raises(TypeError, match=r"\['when'\] hold times"):
+        check_matrix(pd.DataFrame({"x": [1.5], "when": pd.to_datetime(["2020-01-01"])}))
