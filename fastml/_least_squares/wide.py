@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import reduce
 
 import numpy as np
@@ -126,8 +127,11 @@ def solve_wide(dual: Dual, alpha: float) -> Solution:
     n, size = len(system), system.diagonal().max() + alpha
     system += np.outer(size * constant, constant)  # which Y and the solution are orthogonal to
     system.flat[:: n + 1] += alpha
-    factor, failed = lapack.dpotrf(system.T, overwrite_a=True)
-    if not failed and size * amplification_of(factor) < MOST_CONDITION:
+    factor = None
+    with suppress(np.linalg.LinAlgError):  # NumPy's, since the threads of SciPy's BLAS would fight its own
+        factor = np.linalg.cholesky(system).T
+    del system
+    if factor is not None and size * amplification_of(factor) < MOST_CONDITION:
         coef = dual.combine(lapack.dpotrs(factor, dual.Y)[0].T)
         root = None if alpha else factor - np.outer(factor @ constant, constant)
         return Solution(

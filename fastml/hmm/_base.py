@@ -306,7 +306,7 @@ class BaseHMM(Reporting, Estimator, ABC):
     def get_stationary_distribution(self) -> Array:
         """A distribution that the transitions leave unchanged. If there are several, one that mixes them all."""
         if "transmat_" not in self.__dict__:
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit, or set transmat_.")
+            raise NotFittedError(f"This {type(self).__name__} lacks transmat_. Fit it, or set that.")
         k = self.n_components
         flows = distributions(self.transmat_, "transmat_", (k, k)) * (1 - np.eye(k))
         # Solved for the flow out of each state, which keeps the digits of states that are seldom left.
