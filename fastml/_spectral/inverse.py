@@ -21,23 +21,23 @@ def dense_cost(n: int) -> float:
     return n**3 / 3
 
 
-def _envelope(matrix: Matrix) -> Array:
+def envelope(matrix: Matrix) -> Array:
     """Each row's width in a good order. The diagonal must be stored."""
     place = np.argsort(reverse_cuthill_mckee(matrix, symmetric_mode=True))
     return (place - np.minimum.reduceat(place[matrix.indices], matrix.indptr[:-1])).astype(np.float64)
 
 
-def sparse_cost(matrix: Matrix) -> float:
-    """An estimate in the same unit."""
-    return SPARSE_SLOWDOWN * float(np.square(_envelope(matrix)).sum())
+def sparse_cost(widths: Array) -> float:
+    """An estimate in the same unit, from the envelope."""
+    return SPARSE_SLOWDOWN * float(np.square(widths).sum())
 
 
 def inverse_of(matrix: Matrix) -> Operator:
     """The matrix is dense or CSR, and may be overwritten."""
     n = matrix.shape[0]
     if issparse(matrix):
-        widths = _envelope(matrix)
-        if SPARSE_SLOWDOWN * np.square(widths).sum() < dense_cost(n):
+        widths = envelope(matrix)
+        if sparse_cost(widths) < dense_cost(n):
             require_memory(
                 ENVELOPE_BYTES * widths.sum(), f"The factors of a graph of {n} rows", "Use fewer rows."
             )

@@ -23,7 +23,7 @@ from fastml._runtime.memory import require_memory
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Matrix
 from fastml._spectral.chebyshev import filtered_largest
-from fastml._spectral.inverse import dense_cost, inverse_of, sparse_cost
+from fastml._spectral.inverse import dense_cost, envelope, inverse_of, sparse_cost
 from fastml._spectral.leading import is_small, largest, times, with_signs_fixed
 
 IN_PARTS = "The graph falls into parts with no link between them, whose relative places mean nothing."
@@ -77,7 +77,7 @@ class _Sparse:
 
     @cached_property
     def _factor_cost(self) -> float:
-        return min(sparse_cost(self.shifted_laplacian()), dense_cost(self.S.shape[0]))
+        return min(sparse_cost(envelope(self.shifted_laplacian())), dense_cost(self.S.shape[0]))
 
     def worth(self, n_products: float, width: int) -> bool:
         excess = (n_products - FREE_PRODUCTS) * (SPARSE_ENTRY * self.S.nnz * width + CALL)

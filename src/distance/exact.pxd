@@ -53,11 +53,6 @@ cdef inline double squared_distance(
     return join_strands(strands)
 
 
-cdef inline bint lacks_direction(const RowSet* rows, Py_ssize_t i) noexcept nogil:
-    """A row of zeros among unit rows. It counts as orthogonal to all: at squared distance 2."""
-    return rows.scale != NULL and rows.scale[i] == 0
-
-
 cdef inline double squared_to_point(const RowSet* rows, Py_ssize_t i, const double* point) noexcept nogil:
     """From row i, dense or sparse, to a dense point."""
     cdef double strands[STRANDS]
