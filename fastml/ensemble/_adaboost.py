@@ -3,6 +3,7 @@
 The classifier is SAMME (Zhu, Zou, Rosset and Hastie 2009), and the regressor AdaBoost.R2 (Drucker 1997).
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -50,7 +51,7 @@ class Round(NamedTuple):
     shrinkage: Array | None  # multiplies the rows' weights; None ends the fit
 
 
-class AdaBoost(Members, Reporting, Estimator):
+class AdaBoost(Members, Reporting, Estimator, ABC):
     _rules: ClassVar[dict[str, Rule]] = {
         "estimator": having("fit", "predict") | NONE,
         "n_estimators": integer(1),
@@ -63,11 +64,11 @@ class AdaBoost(Members, Reporting, Estimator):
     random_state: Any
     estimators_: list[Any]
 
-    def _base(self) -> Any:
-        raise NotImplementedError
+    @abstractmethod
+    def _base(self) -> Any: ...
 
-    def _round(self, learner: TreeLearner | AnyLearner, y: Array, weights: Array, seed: int) -> Round:
-        raise NotImplementedError
+    @abstractmethod
+    def _round(self, learner: TreeLearner | AnyLearner, y: Array, weights: Array, seed: int) -> Round: ...
 
     def __sklearn_tags__(self) -> Tags:
         tags, base = super().__sklearn_tags__(), self._base()
@@ -160,8 +161,8 @@ class AdaBoost(Members, Reporting, Estimator):
         check_is_fitted(self)
         return np.average([member.feature_importances_ for member in self], axis=0, weights=self._says)
 
-    def staged_predict(self, X: Data) -> Iterator[Array]:
-        raise NotImplementedError
+    @abstractmethod
+    def staged_predict(self, X: Data) -> Iterator[Array]: ...
 
     def staged_score(self, X: Data, y: Data, sample_weight: Data = None) -> Iterator[float]:
         """`score` after each member."""

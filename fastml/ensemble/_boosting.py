@@ -5,6 +5,7 @@ derivatives of the loss at the raw predictions so far.
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from numbers import Integral
 from typing import Any, ClassVar
@@ -96,7 +97,7 @@ def hold_out(rows: Array, labels: Array | None, size: float, seed: int) -> tuple
     return rows[~held], rows[held]
 
 
-class Boosting(Reporting, Estimator):
+class Boosting(Reporting, Estimator, ABC):
     """Input checks and raw predictions."""
 
     warm_start: bool
@@ -106,20 +107,20 @@ class Boosting(Reporting, Estimator):
     _loss: Loss
     _input_options: ClassVar[dict[str, Any]] = {}
 
+    @abstractmethod
     def _stages(self) -> list[list[Tree]]:
         """The trees, whose leaves hold what they add to the raw predictions."""
-        raise NotImplementedError
 
-    def _n_stages(self) -> int:
-        raise NotImplementedError
+    @abstractmethod
+    def _n_stages(self) -> int: ...
 
+    @abstractmethod
     def _first_guess(self, X: Matrix) -> Array:
         """New raw predictions before any tree: (rows, outputs)."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _targets(self, y: Data, n_rows: int, learn: bool) -> Array:
         """y as the loss takes it."""
-        raise NotImplementedError
 
     def _continues(self) -> bool:
         """Whether `fit` adds to the trees of an earlier fit."""

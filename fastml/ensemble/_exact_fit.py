@@ -1,6 +1,7 @@
 """The fit of gradient boosting with exact trees: its parameters, first guess, loop and early stopping."""
 
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
@@ -48,7 +49,7 @@ class ConstantGuess:
         return values[:, 0] if values.shape[1] == 1 else values.argmax(axis=1)
 
 
-class GradientBoosting(Members, Boosting):
+class GradientBoosting(Members, Boosting, ABC):
     _rules: ClassVar[dict[str, Rule]] = {
         **_TREE_RULES,
         "learning_rate": real(0),
@@ -75,8 +76,8 @@ class GradientBoosting(Members, Boosting):
     train_score_: Array
     init_: Any
 
-    def _new_loss(self, y: Array) -> Loss:
-        raise NotImplementedError
+    @abstractmethod
+    def _new_loss(self, y: Array) -> Loss: ...
 
     def _stages(self) -> list[list[Tree]]:
         fitted = self.estimators_[: self._n_stages()]

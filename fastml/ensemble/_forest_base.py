@@ -1,6 +1,7 @@
 """Fits and queries a forest. The public classes are in _forest.py."""
 
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from itertools import takewhile
 from numbers import Integral
@@ -39,7 +40,7 @@ def _sampler(n_rows: int, n_draws: int | None, weights: Array | None) -> Bootstr
     return None if n_draws is None else Bootstrap(n_rows, n_draws, weights)
 
 
-class BaseForest(TreeList, TreeModel):
+class BaseForest(TreeList, TreeModel, ABC):
     """Trees on resampled rows or with random cuts, averaged."""
 
     _rules: ClassVar[dict[str, Rule]] = FOREST_RULES
@@ -209,12 +210,12 @@ class BaseForest(TreeList, TreeModel):
                 truth[scored], predicted[scored], None if weights is None else weights[scored]
             )
 
+    @abstractmethod
     def _publish_out_of_bag(self, means: Array, y: Array) -> tuple[Array, Array]:
         """Sets the out-of-bag predictions. Returns the true and the predicted targets, for a metric."""
-        raise NotImplementedError
 
-    def _default_score(self, truth: Array, predicted: Array, weights: Array | None) -> float:
-        raise NotImplementedError
+    @abstractmethod
+    def _default_score(self, truth: Array, predicted: Array, weights: Array | None) -> float: ...
 
     @derived
     def _packed(self) -> tuple[list[Any], Walker]:

@@ -1,6 +1,7 @@
 """The fit of histogram gradient boosting: its parameters, its loop and its early stopping."""
 
 import copy
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -68,7 +69,7 @@ class Part(NamedTuple):
         return (source if hasattr(source, "columns") else np.asanyarray(source))[rows]
 
 
-class HistGradientBoosting(Boosting):
+class HistGradientBoosting(Boosting, ABC):
     _rules: ClassVar[dict[str, Rule]] = {
         "learning_rate": real(0, ends="()"),
         "max_iter": integer(1),
@@ -111,8 +112,8 @@ class HistGradientBoosting(Boosting):
     trees_: list[list[Tree]]
     baseline_: Array
 
-    def _new_loss(self) -> Loss:
-        raise NotImplementedError
+    @abstractmethod
+    def _new_loss(self) -> Loss: ...
 
     def _weights(self, y: Array, weights: Array | None) -> Array | None:
         return weights

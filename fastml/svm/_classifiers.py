@@ -1,5 +1,6 @@
 """Kernel classifiers: one machine per pair of classes."""
 
+from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -24,7 +25,7 @@ CALIBRATION_TOL = 0.02  # held-out decisions need no more: the choice of folds m
 BYTES_PER_PAIR = 200
 
 
-class KernelClassifier(ClassifierMixin, KernelMachine):
+class KernelClassifier(ClassifierMixin, KernelMachine, ABC):
     """One-vs-one classification. In the pair (i, j), i < j, class i has the positive coefficients."""
 
     _rules: ClassVar[dict[str, Rule]] = KernelMachine._rules | {
@@ -84,9 +85,9 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
         totals = np.bincount(data.labels, weights, k)
         return self._task(ids, weights[ids], sides, **self._penalty(totals[i], totals[j]))
 
+    @abstractmethod
     def _penalty(self, first: Array, second: Array) -> dict[str, Any]:
         """The task's C or nu, given the total weight on either side of each pair."""
-        raise NotImplementedError
 
     def _calibration_folds(self, task: Task, data: Labelled) -> Array:
         """[fold, row]: whether it trains. Each class is dealt out evenly."""

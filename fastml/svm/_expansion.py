@@ -1,6 +1,7 @@
 """Evaluates fitted machines: sums of kernel entries over the support vectors, one sum per output."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -46,7 +47,7 @@ def evaluator(ids: Array, coefficients: Array, outputs: Array, intercepts: Array
     return smo.Evaluator(ids, first_run, runs, rows.astype(np.int32), coefficients[terms], intercepts)
 
 
-class Expansion:
+class Expansion(ABC):
     """Outputs in double precision. Subclasses supply `exact`, and may add a faster `screen`."""
 
     def __init__(self, n_outputs: int) -> None:
@@ -54,8 +55,8 @@ class Expansion:
         self.no_margins = self.margins = np.zeros(n_outputs)  # bounds on the errors of `screen`
         self.screen_gives_values = False  # whether its errors are small beside tol
 
-    def exact(self, X: Matrix) -> Array:
-        raise NotImplementedError
+    @abstractmethod
+    def exact(self, X: Matrix) -> Array: ...
 
     def screen(self, X: Matrix) -> Array:
         """The outputs to within `margins`, or NaN."""

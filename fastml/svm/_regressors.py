@@ -1,5 +1,6 @@
 """Kernel machines with one output: regression, and the estimation of a distribution's support."""
 
+from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -39,7 +40,7 @@ class SingleMachine(KernelMachine):
         return self._expansion.values(X)[:, 0]
 
 
-class KernelRegressor(RegressorMixin, SingleMachine):
+class KernelRegressor(RegressorMixin, SingleMachine, ABC):
     C: float
 
     @fitting
@@ -55,8 +56,8 @@ class KernelRegressor(RegressorMixin, SingleMachine):
         self._train(X, task, self._gram(X, ids, weights), offset)
         return self
 
-    def _tube_task(self, ids: Array, weights: Array, start: Array | None) -> Task:
-        raise NotImplementedError
+    @abstractmethod
+    def _tube_task(self, ids: Array, weights: Array, start: Array | None) -> Task: ...
 
     def predict(self, X: Data) -> Array:
         """The fitted value of each row."""

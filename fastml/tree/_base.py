@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from abc import ABC, abstractmethod
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -121,7 +122,7 @@ def growth_rules(model: Any, n_rows: int) -> Rules:
     )
 
 
-class TreeModel(MultiOutputMixin, Estimator):
+class TreeModel(MultiOutputMixin, Estimator, ABC):
     """A model whose prediction is the mean of its trees' values."""
 
     _rules: ClassVar[dict[str, Rule]] = GROWTH_RULES
@@ -133,13 +134,13 @@ class TreeModel(MultiOutputMixin, Estimator):
     def _class_counts(self) -> tuple[int, ...]:
         return ()
 
+    @abstractmethod
     def _learn_targets(self, y: Array, weights: Array | None) -> tuple[Array, Array | None]:
         """Sets the attributes that describe a checked y. Returns what the grower takes, and its weights."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _mean_values(self, X: Matrix) -> Array:
         """(n_rows, width) for a checked X."""
-        raise NotImplementedError
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
