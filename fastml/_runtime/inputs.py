@@ -98,6 +98,8 @@ def _converted(X: Data, name: str, estimator: Any, sparse: SparseFormat) -> Matr
         check_structure(X, name)
     elif dtypes := _plain_dtypes(X):
         return _joined_columns(X, np.result_type(*dtypes)) if len(dtypes) > 1 else X.to_numpy()
+    elif _is_polars_float32(X):  # which scikit-learn would widen
+        X = X.to_numpy(order="c")
     elif np.ma.is_masked(X):
         X = X.astype(np.float64).filled(np.nan)
     elif _holds_times(X):
@@ -114,6 +116,11 @@ def _plain_dtypes(X: Data) -> set[Any]:
         return set()
     dtypes = set(X.dtypes.to_numpy())
     return dtypes if all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in dtypes) else set()
+
+
+def _is_polars_float32(X: Data) -> bool:
+    polars = sys.modules.get("polars")
+    return polars is not None and type(X) is polars.DataFrame and set(X.dtypes) == {polars.Float32}
 
 
 def _joined_columns(frame: Data, dtype: Any) -> Array:
