@@ -1,4 +1,4 @@
-"""python -m bench: race the peers, write the report, compare revisions, or check work counts."""
+"""python -m bench: race the peers, survey all estimators, write the report, or look for regressions."""
 
 import argparse
 import sys
@@ -6,9 +6,10 @@ import traceback
 import warnings
 from pathlib import Path
 
-from bench import compare, counts, race, report, results
+from bench import compare, counts, efficiency, race, report, results
 from bench.case import Case, declared, select
 from bench.real_sets import DataUnavailable
+from bench.survey import growth, timing
 from bench.worker import ROOT
 
 
@@ -39,10 +40,30 @@ def run_race(options: argparse.Namespace) -> bool:
     return passed
 
 
+def run_survey(options: argparse.Namespace) -> bool:
+    saved = results.read_own(options.results) if options.save else {}
+    passed = True
+    with warnings.catch_warnings(action="ignore"):
+        for name, record in options.module.survey(options.k):
+            print(options.module.line(name, record), flush=True)
+            saved.setdefault(options.section, {})[name] = record
+            passed &= "refused" not in record
+    if options.save:
+        results.write(options.results, saved)
+    return passed
+
+
+def run_efficiency(options: argparse.Namespace) -> bool:
+    saved = results.read_own(options.results) | {"efficiency": efficiency.measure()}
+    results.write(options.results, saved)
+    print(*report.efficiency(saved), sep="\n\n")
+    return True
+
+
 def run_report(options: argparse.Namespace) -> bool:
     if not options.results.exists():
         sys.exit(f"There is no {options.results}. Make it with `python -m bench race --save`.")
-    report.write(declared(), results.read(options.results), options.page)
+    report.write(declared(), results.read(options.results), options.pages)
     return True
 
 
@@ -73,9 +94,23 @@ def parser() -> argparse.ArgumentParser:
     mode.add_argument("--alone", action="store_true", help="time only fastml, against the saved peers")
     command.set_defaults(run=run_race)
 
-    command = commands.add_parser("report", help="generate the performance page from the results file")
+    for name, module, purpose in (
+        ("survey", timing, "time every estimator and method on many forms of data"),
+        ("growth", growth, "measure how every estimator's time and memory grow"),
+    ):
+        command = commands.add_parser(name, help=purpose)
+        command.add_argument("-k", default="", metavar="REGEX", help="only those whose 'name: data' matches")
+        command.add_argument("--results", type=Path, default=results.RESULTS)
+        command.add_argument("--save", action="store_true", help="merge the records into the results file")
+        command.set_defaults(run=run_survey, module=module, section=name)
+
+    command = commands.add_parser("efficiency", help="measure the hot paths against the machine's peaks")
     command.add_argument("--results", type=Path, default=results.RESULTS)
-    command.add_argument("--page", type=Path, default=ROOT / "docs" / "performance.md")
+    command.set_defaults(run=run_efficiency)
+
+    command = commands.add_parser("report", help="generate the performance pages from the results file")
+    command.add_argument("--results", type=Path, default=results.RESULTS)
+    command.add_argument("--pages", type=Path, default=ROOT / "docs", metavar="FOLDER")
     command.set_defaults(run=run_report)
 
     command = commands.add_parser("compare", help="fail if NEW is repeatably slower than OLD")

@@ -1,13 +1,15 @@
-"""Generates the performance page and its chart from a results file."""
+"""Generates the performance pages and their chart from a results file."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean
 
 from bench.case import OURS, Case, Job
+from bench.efficiency import HOT_PATHS
 from bench.race import Record, duration
+from bench.survey import pages
+from bench.tables import rewrite, table
 
-MARKER = "<!-- `python -m bench report` generates everything below. -->"
 CHART = "performance.svg"
 
 
@@ -45,14 +47,9 @@ def summaries(cases: list[Case], records: dict[str, Record]) -> list[Summary]:
     return found
 
 
-def _table(header: list[str], rows: list[list[str]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines)
-
-
 def summary_table(cases: list[Case], records: dict[str, Record], level: str) -> str:
     header = ["Job", "Cases", "Geometric mean", "Target", "Worst", "Target", "Met"]
-    return _table(header, [summary.cells(level) for summary in summaries(cases, records)])
+    return table(header, [summary.cells(level) for summary in summaries(cases, records)])
 
 
 def _case_cells(case: Case, record: Record) -> list[str]:
@@ -73,21 +70,64 @@ def _case_cells(case: Case, record: Record) -> list[str]:
     ]
 
 
-def page(cases: list[Case], results: Record) -> str:
-    machine, records = results["machine"], results["cases"]
+def overview(cases: list[Case], results: Record) -> list[str]:
+    machine = results["machine"]
     versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
-    parts = [
+    return [
+        "## Ratios by job",
         f"![Speed-up over the fastest peer, by job]({CHART})",
         f"Measured on {machine['cpu']}, with {machine['threads']} threads, at vector level "
         f"`{machine['level']}`, by `python -m bench race --save`. Versions: {versions}.",
         "A ratio is the rival's time over fastml's, so one below 1 is a loss. The rival is the fastest "
         "peer whose result is as good as fastml's. [Benchmarks](benchmarks.md) describes the method.",
-        summary_table(cases, records, machine["level"]),
+        summary_table(cases, results["cases"], machine["level"]),
     ]
+
+
+def every_case(cases: list[Case], records: dict[str, Record]) -> list[str]:
     header = ["Case", "Ratio", OURS, "Rival", "Quality: fastml / rival", "Other peers (quality)", "Peak MB"]
+    parts = []
     for job, members in _by_job(cases, records).items():
-        parts += [f"## {job.name}", _table(header, [_case_cells(c, records[c.id]) for c in members])]
-    return "\n\n".join(parts) + "\n"
+        parts += [f"## {job.name}", table(header, [_case_cells(c, records[c.id]) for c in members])]
+    return parts
+
+
+def efficiency(results: Record) -> list[str]:
+    peaks, records = results["efficiency"]["peaks"], results["efficiency"]["paths"]
+    level, rows = results["machine"]["level"], []
+    for path in (path for path in HOT_PATHS if path.case in records):
+        record, raced = records[path.case], results["cases"][path.case]
+        seconds = record["seconds"]
+        slowdowns = {name: seconds[name] / seconds[level] for name in ("avx2", "baseline") if name in seconds}
+        rows.append(
+            [
+                path.case,
+                f"{record['work'] / seconds[level] / peaks[path.limit]:.0%} of {path.limit}",
+                path.meaning,
+                *(
+                    f"{raced['ratio'] / slowdowns[name]:.1f}x" if name in slowdowns else ""
+                    for name in ("avx2", "baseline")
+                ),
+                f"{seconds['one thread'] / seconds[level]:.2f}x",
+                f"{record['serial_seconds'] / seconds['one thread']:.1%}",
+            ]
+        )
+    threads = f"1 to {results['machine']['threads']} threads"
+    header = [
+        "Case",
+        "Share of peak",
+        "Work counted",
+        "Ratio, avx2",
+        "Ratio, baseline",
+        threads,
+        "Serial share",
+    ]
+    return [
+        "## Use of the machine",
+        f"`python -m bench efficiency` measured peaks of {peaks['float32'] / 1e9:.0f} GFLOP/s in float32, "
+        f"{peaks['float64'] / 1e9:.0f} in float64, and {peaks['memory'] / 1e9:.0f} GB/s from memory.",
+        table(header, rows),
+    ]
 
 
 def draw(jobs: list[Summary], machine: Record, path: Path) -> None:
@@ -114,8 +154,14 @@ def draw(jobs: list[Summary], machine: Record, path: Path) -> None:
         figure.savefig(path, metadata={"Date": None})
 
 
-def write(cases: list[Case], results: Record, path: Path) -> None:
-    """Rewrites the page at `path`, keeping what stands above the marker, and the chart beside it."""
-    preface = path.read_text().partition(MARKER)[0] if path.exists() else "# Performance"
-    path.write_text(f"{preface.rstrip()}\n\n{MARKER}\n\n{page(cases, results)}")
-    draw(summaries(cases, results["cases"]), results["machine"], path.with_name(CHART))
+def write(cases: list[Case], results: Record, folder: Path) -> None:
+    """Rewrites the pages in `folder`, keeping what stands above their markers, and the chart."""
+    use = efficiency(results) if "efficiency" in results else []
+    rewrite(folder / "performance.md", overview(cases, results) + use)
+    rewrite(folder / "performance_cases.md", every_case(cases, results["cases"]))
+    draw(summaries(cases, results["cases"]), results["machine"], folder / CHART)
+    if "survey" in results and "growth" in results:
+        rewrite(
+            folder / "performance_survey.md",
+            pages.speed(results["survey"]) + pages.scaling(results["growth"]),
+        )

@@ -5,6 +5,7 @@ import platform
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+from typing import Any
 
 from bench.race import Record
 
@@ -51,6 +52,14 @@ def read_own(path: Path) -> Record:
     return results | here
 
 
+def _lines(value: Any, depth: int) -> str:
+    """JSON with a line per entry, down to `depth`, so that a diff shows which records changed."""
+    if not (depth and isinstance(value, dict)):
+        return json.dumps(value)
+    entries = (f"{json.dumps(key)}: {_lines(value[key], depth - 1)}" for key in sorted(value))
+    return "{\n" + ",\n".join(entries) + "\n}"
+
+
 def write(path: Path, content: Record) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(content, indent=1, sort_keys=True) + "\n")
+    path.write_text(_lines(content, depth=2) + "\n")

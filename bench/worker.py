@@ -5,7 +5,10 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from time import perf_counter
+from typing import Any
 
 from bench import meter
 from bench.case import OURS, Case, select
@@ -28,6 +31,15 @@ def measure(ids: list[str], n_samples: int = N_SAMPLES, root: Path = ROOT, **env
         return json.loads(answer.read_text())
 
 
+def _sample(call: Callable[[], Any]) -> tuple[float, float]:
+    """Seconds per call, and how many of them lie outside the pool's regions."""
+    from fastml._native.pool import seconds_in_regions as shared
+
+    start, before = perf_counter(), shared()
+    seconds, _ = meter.sample(call)
+    return seconds, seconds * (1 - (shared() - before) / (perf_counter() - start))
+
+
 def _measure_case(case: Case, n_samples: int) -> Record:
     from fastml._runtime.counters import counting
 
@@ -35,12 +47,13 @@ def _measure_case(case: Case, n_samples: int) -> Record:
         call = case.contestants[OURS](load(case.data))
         with counting() as counts:
             call()
-        seconds = min((meter.sample(call)[0] for _ in range(n_samples)), default=None)
+        seconds, serial_seconds = min((_sample(call) for _ in range(n_samples)), default=(None, None))
     except DataUnavailable as error:
         return {"skipped": str(error)}
     except Exception as error:  # an older revision may lack the estimator
         return {"error": repr(error)}
-    return {"counts": {name: int(amount) for name, amount in counts.items()}, "seconds": seconds}
+    counts = {name: int(amount) for name, amount in counts.items()}
+    return {"counts": counts, "seconds": seconds, "serial_seconds": serial_seconds}
 
 
 if __name__ == "__main__":

@@ -67,6 +67,7 @@ cdef object first_error
 cdef PyThread_type_lock never_released
 cdef unsigned long main_thread
 cdef double last_signal_check = 0
+cdef double shared_seconds = 0
 
 
 class Cancelled(BaseException):
@@ -181,6 +182,8 @@ cdef int dismiss(int n_invited) except -1 nogil:
 
 
 cdef int run_region(int n_invited) except -1 nogil:
+    global shared_seconds
+    cdef double start = now()
     cdef int w
     if n_workers < n_invited:
         with gil:
@@ -189,7 +192,9 @@ cdef int run_region(int n_invited) except -1 nogil:
         if exchange(&workers[w].state, INVITED) == ASLEEP:
             PyThread_release_lock(workers[w].alarm)
     claim_blocks(0)
-    return dismiss(n_invited)
+    dismiss(n_invited)
+    shared_seconds += now() - start
+    return 0
 
 
 ctypedef int (*UncheckedRegion)(int n_invited) noexcept nogil
@@ -247,6 +252,11 @@ def run(task, Py_ssize_t n_blocks, int n_threads):
     cdef void* job = <void*>task
     with nogil:
         parallel_for(call_python, job, n_blocks, n_threads)
+
+
+def seconds_in_regions():
+    """The time so far for which callers have shared their work. The rest of a call's time is serial."""
+    return shared_seconds
 
 
 def reset():

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from bench import meter, race, report, results
+from bench import meter, race, report, results, tables
 from bench.case import Case, Job, Model, Quality, fit, predict
 from bench.data import load, points
 
@@ -103,13 +103,13 @@ def test_report_shows_losses_and_keeps_the_preface(track, tmp_path):
     saved = results.read_own(tmp_path / "absent.json")
     saved["machine"]["level"], saved["cases"] = "avx2", {case.id: race.race(case) for case in cases}
     page = tmp_path / "performance.md"
-    page.write_text(f"# Title\n\nPreface\n{report.MARKER}\nstale")
-    report.write(cases, saved, page)
+    page.write_text(f"# Title\n\nPreface\n{tables.MARKER}\nstale")
+    report.write(cases, saved, tmp_path)
     text = page.read_text()
     assert text.startswith("# Title\n\nPreface")
     assert "stale" not in text
     assert "| Toy | 2 | 4.00x | 3x | 0.50x | 1.5x | **no** |" in text
-    assert r"| a\|loss | 0.50x | 200 ms | peer 100 ms |" in text
+    assert r"| a\|loss | 0.50x | 200 ms | peer 100 ms |" in (tmp_path / "performance_cases.md").read_text()
     assert "Toy: 4.0x" in (tmp_path / report.CHART).read_text()
 
 
