@@ -19,13 +19,34 @@ class Labelled(NamedTuple):
     sample_weights: Array
 
 
+def checked_factors(factors: Array, class_weight: Any) -> Array:
+    if not (np.isfinite(factors).all() and factors.min() >= 0):
+        raise ValueError(f"class_weight must be finite and not negative; got {class_weight}.")
+    return factors
+
+
 def given_class_weights(class_weight: dict[Any, float] | None, classes: Array) -> Array:
     if class_weight is None:
         return np.ones(len(classes))
-    weights: Array = compute_class_weight(class_weight, classes=classes, y=classes)
-    if not (np.isfinite(weights).all() and weights.min() >= 0):
-        raise ValueError(f"class_weight must be finite and not negative; got {class_weight}.")
-    return weights
+    return checked_factors(compute_class_weight(class_weight, classes=classes, y=classes), class_weight)
+
+
+def balanced(totals: Array) -> Array:
+    """Factors by class that make these total weights equal. An empty class gets 0."""
+    return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
+
+
+def balancing_factors(labels: Array, weights: Array | None) -> Array:
+    """Factors by row that give each class of each output the same total weight."""
+    factors = np.ones(len(labels))
+    for column in labels.T:
+        factors *= balanced(np.bincount(column, weights))[column]
+    return factors
+
+
+def class_factors(class_weight: Any, classes: Array, totals: Array) -> Array:
+    """The factor on each class, given the total weight of its rows."""
+    return balanced(totals) if class_weight == "balanced" else given_class_weights(class_weight, classes)
 
 
 def check_labelled(estimator: Any, y: Data, sample_weight: Data, n_rows: int) -> Labelled:
@@ -37,13 +58,10 @@ def check_labelled(estimator: Any, y: Data, sample_weight: Data, n_rows: int) ->
 
 
 def weigh_classes(estimator: Any, classes: Array, totals: Array) -> Array:
-    """The factor on each class, given the total weight of its rows."""
+    """`class_factors`, for a classifier that needs weight in two classes."""
     if len(classes) < 2:
         raise ValueError("y has only 1 class, and a classifier needs two.")
-    if estimator.class_weight == "balanced":
-        class_weights = totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
-    else:
-        class_weights = given_class_weights(estimator.class_weight, classes)
+    class_weights = class_factors(estimator.class_weight, classes, totals)
     if np.count_nonzero(totals * class_weights) < 2:
         raise ValueError("All samples with positive weights belong to the same class; two are needed.")
     return class_weights

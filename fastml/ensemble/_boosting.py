@@ -18,7 +18,7 @@ from fastml._loss import ClassLoss, Loss, RobustLoss, Totals
 from fastml._runtime.estimator import Estimator, derived
 from fastml._runtime.memory import require_memory
 from fastml._runtime.progress import Reporting
-from fastml._runtime.targets import check_target, encode_labels
+from fastml._runtime.targets import check_target, encode_labels, positions_among
 from fastml._runtime.types import Array, Data, Matrix
 from fastml.tree._categories import fit_features, predict_features
 from fastml.tree._structure import Tree
@@ -183,13 +183,10 @@ class BoostingClassifier(ClassifierMixin, Boosting):
 
     def _targets(self, y: Data, n_rows: int, learn: bool) -> Array:
         classes, labels = encode_labels(check_target(self, y, n_rows))
-        if learn:
-            self.classes_ = classes
-            return labels.astype(np.float64)
-        codes = {label: code for code, label in enumerate(self.classes_.tolist())}
-        if unseen := [label for label in classes.tolist() if label not in codes]:
-            raise ValueError(f"y contains previously unseen labels: {unseen[:5]}.")
-        return np.array([codes[label] for label in classes.tolist()], np.float64)[labels]
+        if not learn:
+            return positions_among(self.classes_, classes, "y").astype(np.float64)[labels]
+        self.classes_ = classes
+        return labels.astype(np.float64)
 
     def _probabilities(self, raw: Array) -> Array:
         return self._loss.mean(raw) if len(self.classes_) > 1 else np.ones((raw.shape[1], 1))

@@ -6,19 +6,14 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.metrics import r2_score
 
+from fastml._runtime.class_weights import balancing_factors
 from fastml._runtime.estimator import derived
 from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import BOOLEAN, DICT, NONE, Rule, instance, one_of
 from fastml._runtime.types import Array, Data
 from fastml.ensemble._forest_base import FOREST_RULES, BaseForest
 from fastml.ensemble._quantiles import LeafVotes, leaf_targets
-from fastml.tree._base import (
-    CLASSIFICATION_CRITERIA,
-    REGRESSION_CRITERIA,
-    ClassifyingModel,
-    RegressingModel,
-    balancing_factors,
-)
+from fastml.tree._base import CLASSIFICATION_CRITERIA, REGRESSION_CRITERIA, ClassifyingModel, RegressingModel
 from fastml.tree._classes import (
     DecisionTreeClassifier,
     DecisionTreeRegressor,

@@ -7,12 +7,12 @@ import numpy as np
 from sklearn.utils.class_weight import compute_sample_weight
 
 from fastml import _loss
-from fastml._runtime.parameters import DICT, NONE, Rule, one_of, real
+from fastml._runtime.class_weights import CLASS_WEIGHT, balancing_factors, checked_factors
+from fastml._runtime.parameters import NONE, Rule, one_of, real
 from fastml._runtime.targets import check_weights
 from fastml._runtime.types import Array, Data
 from fastml.ensemble._boosting import BoostingClassifier, BoostingRegressor
 from fastml.ensemble._hist_fit import HistGradientBoosting
-from fastml.tree._base import balancing_factors
 
 _REGRESSION_LOSSES = {
     "squared_error": _loss.SquaredError,
@@ -145,7 +145,7 @@ class HistGradientBoostingClassifier(BoostingClassifier, HistGradientBoosting):
     _rules: ClassVar[dict[str, Rule]] = {
         **HistGradientBoosting._rules,
         "loss": one_of("log_loss"),
-        "class_weight": DICT | one_of("balanced") | NONE,
+        "class_weight": CLASS_WEIGHT,
     }
     class_weight: Any
 
@@ -186,9 +186,9 @@ class HistGradientBoostingClassifier(BoostingClassifier, HistGradientBoosting):
         if isinstance(self.class_weight, str):
             factors = balancing_factors(labels[:, np.newaxis], weights)
         else:
-            factors = compute_sample_weight(self.class_weight, self.classes_)[labels]
-        if not (factors >= 0).all():
-            raise ValueError("class_weight must hold numbers that are 0 or more.")
+            factors = checked_factors(
+                compute_sample_weight(self.class_weight, self.classes_), self.class_weight
+            )[labels]
         return check_weights(factors if weights is None else weights * factors, len(y))
 
     def staged_decision_function(self, X: Data) -> Iterator[Array]:

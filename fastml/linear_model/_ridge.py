@@ -5,18 +5,18 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy.sparse import issparse
 from sklearn.base import MultiOutputMixin
-from sklearn.utils.class_weight import compute_class_weight, compute_sample_weight
+from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import is_multilabel
 
 from fastml._least_squares.problem import Problem
 from fastml._least_squares.solve import solve
+from fastml._runtime.class_weights import CLASS_WEIGHT, checked_factors, class_factors
 from fastml._runtime.estimator import fitting
 from fastml._runtime.inputs import fit_input
 from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import (
     ARRAY_LIKE,
     BOOLEAN,
-    DICT,
     NONE,
     RANDOM_STATE,
     InvalidParameterError,
@@ -29,8 +29,6 @@ from fastml._runtime.targets import check_target, check_weights, encode_labels
 from fastml._runtime.types import Array, Data
 from fastml.linear_model._base import LinearClassifier, LinearModel, LinearRegressor
 from fastml.linear_model._ordinary import regression_problem, set_coefficients
-
-CLASS_WEIGHT = one_of("balanced") | DICT | NONE
 
 
 def check_alphas(given: Any, name: str) -> Array:
@@ -72,7 +70,7 @@ class SignClassifier(LinearClassifier):
         if self._multilabel:
             self.classes_, signs = np.arange(y.shape[1]), np.where(y > 0, 1.0, -1.0)
             if self.class_weight is not None:
-                factors = compute_sample_weight(self.class_weight, y)
+                factors = checked_factors(compute_sample_weight(self.class_weight, y), self.class_weight)
         else:
             self.classes_, labels = encode_labels(y)
             k = len(self.classes_)
@@ -83,17 +81,12 @@ class SignClassifier(LinearClassifier):
             else:
                 signs[:, 0] += 2 * labels
             if self.class_weight is not None:
-                factors = self._class_factors(np.bincount(labels, weights, k))[labels]
+                factors = class_factors(self.class_weight, self.classes_, np.bincount(labels, weights, k))[
+                    labels
+                ]
         if factors is not None:
-            if not (np.isfinite(factors).all() and factors.min() >= 0):
-                raise ValueError(f"class_weight must be finite and not negative; got {self.class_weight}.")
             weights = check_weights(factors if weights is None else factors * weights, n)
         return Problem(X, np.ascontiguousarray(signs), weights, bool(self.fit_intercept)), y
-
-    def _class_factors(self, totals: Array) -> Array:
-        if self.class_weight == "balanced":
-            return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
-        return compute_class_weight(self.class_weight, classes=self.classes_, y=self.classes_)
 
     def predict(self, X: Data) -> Array:
         """The class with the highest score. After a multilabel fit, 1 for each label whose score is positive."""

@@ -14,6 +14,7 @@ from fastml._least_squares.solve import solve
 from fastml._least_squares.spectrum import Spectrum, TallSpectrum, spectrum_of
 from fastml._moments import Moments, moments
 from fastml._moments.products import linear_scores
+from fastml._runtime.class_weights import CLASS_WEIGHT
 from fastml._runtime.estimator import fitting
 from fastml._runtime.inputs import check_matrix
 from fastml._runtime.memory import require_memory
@@ -22,7 +23,6 @@ from fastml._runtime.types import Array, Data
 from fastml.linear_model._base import LinearModel, LinearRegressor
 from fastml.linear_model._ordinary import regression_problem
 from fastml.linear_model._ridge import (
-    CLASS_WEIGHT,
     Ridge,
     RidgeClassifier,
     SignClassifier,

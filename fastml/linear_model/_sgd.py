@@ -10,7 +10,7 @@ from fastml._runtime.class_weights import CLASS_WEIGHT, check_labelled, given_cl
 from fastml._runtime.estimator import fitting
 from fastml._runtime.inputs import fit_input, predict_input
 from fastml._runtime.parameters import N_JOBS, Rule, one_of
-from fastml._runtime.targets import check_target, check_weights, encode_labels
+from fastml._runtime.targets import check_target, check_weights, streamed_classes
 from fastml._runtime.types import Array, Data, Matrix
 from fastml.linear_model._base import LinearClassifier, LinearRegressor
 from fastml.linear_model._logistic import probabilities
@@ -153,7 +153,9 @@ class SGDClassifier(StochasticModel, LinearClassifier):
         if self.class_weight == "balanced":
             raise ValueError("partial_fit cannot know the classes' sizes, so give class_weight as a dict.")
         X = _next_rows(self, X)
-        self._settle_classes(classes)
+        self.classes_ = streamed_classes(self, classes)
+        if len(self.classes_) < 2:
+            raise ValueError("`classes` has only 1 class, and a classifier needs two.")
         y = check_target(self, y, X.shape[0])
         labels: Array = np.asarray(self.classes_.searchsorted(y))
         if (unknown := self.classes_.take(labels, mode="clip") != y).any():
@@ -161,17 +163,6 @@ class SGDClassifier(StochasticModel, LinearClassifier):
         class_weights = given_class_weights(self.class_weight, self.classes_)
         self._partial_fit(self._problem(X, labels, check_weights(sample_weight, len(y)), class_weights))
         return self
-
-    def _settle_classes(self, classes: Data) -> None:
-        if hasattr(self, "classes_"):
-            if classes is not None and not np.array_equal(np.unique(classes), self.classes_):
-                raise ValueError(f"classes={classes} differs from the earlier classes, {self.classes_}.")
-        elif classes is None:
-            raise ValueError("The first call of partial_fit needs `classes`.")
-        else:
-            self.classes_ = encode_labels(check_target(self, classes, len(classes)))[0]
-            if len(self.classes_) < 2:
-                raise ValueError("`classes` has only 1 class, and a classifier needs two.")
 
     def _has_probabilities(self) -> bool:
         if self.loss not in ("log_loss", "modified_huber"):

@@ -11,6 +11,7 @@ from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.class_weight import compute_sample_weight
 
+from fastml._runtime.class_weights import balancing_factors, checked_factors
 from fastml._runtime.estimator import Estimator
 from fastml._runtime.parameters import ARRAY_LIKE, NONE, RANDOM_STATE, Rule, integer, one_of, real
 from fastml._runtime.targets import encode_labels
@@ -179,10 +180,8 @@ class ClassifyingModel(ClassifierMixin, TreeModel):
             factors = (
                 balancing_factors(labels, weights)
                 if isinstance(weighting, str)
-                else compute_sample_weight(weighting, y)
+                else checked_factors(compute_sample_weight(weighting, y), weighting)
             )
-            if not (factors >= 0).all():
-                raise ValueError("class_weight must hold numbers that are 0 or more.")
             weights = factors.astype(np.float64) if weights is None else weights * factors
         _check_total(weights)
         return labels, weights
@@ -218,15 +217,6 @@ class ClassifyingModel(ClassifierMixin, TreeModel):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
-
-
-def balancing_factors(labels: Array, weights: Array | None) -> Array:
-    """Factors by row that give each class of each output the same total weight."""
-    factors = np.ones(len(labels))
-    for column in labels.T:
-        totals = np.bincount(column, weights)
-        factors *= (totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf))[column]
-    return factors
 
 
 class RegressingModel(RegressorMixin, TreeModel):
