@@ -1,7 +1,6 @@
-"""What forests of any kind share: seeds for new trees, bootstrap samples, and acting as a list of trees."""
+"""What forests of any kind share: bootstrap samples, warm starts, and seeds for new trees."""
 
 import warnings
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import BOOLEAN, N_JOBS, RANDOM_STATE, VERBOSE, integer
 from fastml._runtime.progress import Reporting
 from fastml._runtime.types import Array
+from fastml.ensemble._members import Members
 from fastml.tree._base import MAX_SEED
 
 BAGGING_RULES = {
@@ -54,7 +54,7 @@ class Bootstrap:
         return drawn
 
 
-class TreeList(MetaEstimatorMixin, Reporting):
+class TreeList(Members, MetaEstimatorMixin, Reporting):
     """An ensemble of independent trees, which can be indexed, iterated and extended."""
 
     estimators_: list[Any]
@@ -77,15 +77,3 @@ class TreeList(MetaEstimatorMixin, Reporting):
         return (
             check_random_state(self.random_state).randint(MAX_SEED, size=self.n_estimators)[n_kept:].tolist()
         )
-
-    def __len__(self) -> int:
-        return len(self.estimators_)
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.estimators_[index]
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.estimators_)

@@ -1,4 +1,4 @@
-"""What the boosted ensembles that list their members in `estimators_` share."""
+"""What the ensembles that list their members in `estimators_` share."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -54,15 +54,13 @@ class BaseDecisionTree(TreeModel):
         self.tree_ = grower.grow(y, weights, seed_of(self.random_state))
         return self
 
-    def _describe_like(self, ensemble: Any, classes: Array | None = None) -> Self:
+    def _describe_like(self, ensemble: Any) -> Self:
         """Makes this the template of an ensemble's members: one output, on the ensemble's columns."""
         self.is_categorical_ = self.categories_ = None
         self.__dict__.update(
             (name, ensemble.__dict__[name]) for name in _DESCRIPTION if name in ensemble.__dict__
         )
         self.n_outputs_ = 1
-        if classes is not None:
-            self.__dict__.update(classes_=classes, n_classes_=len(classes))
         return self
 
     def _grower(self, columns: Columns, n_rows: int, n_threads: int | None = None) -> Grower:
