@@ -14,7 +14,7 @@ from fastml._native import pool
 from fastml._native.lasso import Path
 from fastml._runtime.estimator import fitting
 from fastml._runtime.inputs import fit_input
-from fastml._runtime.parameters import ARRAY_LIKE, N_JOBS, NONE, Rule, integer
+from fastml._runtime.parameters import ARRAY_LIKE, N_JOBS, Rule
 from fastml._runtime.progress import Reporting
 from fastml._runtime.targets import check_target
 from fastml._runtime.threads import thread_count
@@ -30,12 +30,8 @@ from fastml.linear_model._lasso import (
     lasso_path,
     relative_weights,
 )
-from fastml.linear_model._lasso_folds import Folds, Split, new_folds
-
-_SPLITTER = Rule(
-    "a splitter or an iterable of splits",
-    lambda v: not isinstance(v, str) and (hasattr(v, "split") or hasattr(v, "__iter__")),
-)
+from fastml.linear_model._lasso_folds import Folds, new_folds
+from fastml.linear_model._splits import CV, Split
 
 _PARAMETERS = f"""\
 alphas : int or array-like, default=100
@@ -60,7 +56,7 @@ alpha_ : float
 class _CrossValidated(Reporting, DescentModel, ABC):
     _rules: ClassVar[dict[str, Rule]] = RULES | {
         "l1_ratio": RULES["l1_ratio"] | ARRAY_LIKE,
-        "cv": integer(2) | _SPLITTER | NONE,
+        "cv": CV,
         "n_jobs": N_JOBS,
     }
     alphas: Any

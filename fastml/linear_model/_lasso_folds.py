@@ -11,11 +11,10 @@ from fastml._native.lasso import Path
 from fastml._runtime.inputs import check_matrix
 from fastml._runtime.types import Array, Matrix
 from fastml.linear_model._descent import GramProblem, Problem, new_problem, suits_gram
+from fastml.linear_model._splits import Split, is_partition
 
 MOMENTS_BYTES = 64 << 20  # for the moments of all folds, or the size of the data if that is more
 SCORED_ENTRIES = 1 << 20  # held-out values read at a time
-
-Split = tuple[Array, Array]
 
 
 class Folds(ABC):
@@ -112,14 +111,6 @@ def _as_slice(rows: Array) -> Array | slice:
     return slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows
 
 
-def _is_partition(splits: list[Split], counted: Array) -> bool:
-    """Whether each row that counts is held out once, and trains in all the other folds."""
-    groups = [[test for _, test in splits], *splits]
-    return len(splits) > 1 and all(
-        (np.bincount(np.concatenate(group), minlength=len(counted)) == counted).all() for group in groups
-    )
-
-
 def new_folds(
     X: Matrix,
     Y: Array,
@@ -132,7 +123,7 @@ def new_folds(
     gram = suits_gram(X, path_length * len(splits))
     fits = 3 * 8 * len(splits) * X.shape[1] ** 2 <= max(MOMENTS_BYTES, 8 * X.size)
     counted = np.ones(len(Y), bool) if weights is None else weights > 0
-    if gram and fits and _is_partition(splits, counted):
+    if gram and fits and is_partition(splits, counted):
         if not counted.all():
             check_matrix(X, sparse="csr")  # no fold reads the other rows
         return MergedFolds(X, Y, weights, splits, centred, n_jobs)

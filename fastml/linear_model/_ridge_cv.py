@@ -18,7 +18,7 @@ from fastml._runtime.class_weights import CLASS_WEIGHT
 from fastml._runtime.estimator import fitting
 from fastml._runtime.inputs import check_matrix
 from fastml._runtime.memory import require_memory
-from fastml._runtime.parameters import ARRAY_LIKE, BOOLEAN, CALLABLE, NONE, Rule, integer, one_of, real
+from fastml._runtime.parameters import ARRAY_LIKE, BOOLEAN, CALLABLE, NONE, Rule, one_of, real
 from fastml._runtime.types import Array, Data
 from fastml.linear_model._base import LinearModel, LinearRegressor
 from fastml.linear_model._ordinary import regression_problem
@@ -29,11 +29,9 @@ from fastml.linear_model._ridge import (
     check_alphas,
     set_ridge_coefficients,
 )
+from fastml.linear_model._splits import CV, Split, is_partition
 
 SCORER_NAME = Rule("the name of a scorer", lambda v: isinstance(v, str) and v in get_scorer_names())
-SPLITS = Rule(
-    "a splitter or splits", lambda v: not isinstance(v, str) and (hasattr(v, "split") or np.iterable(v))
-)
 LARGEST_SPARSE_SPECTRUM = 1000  # beyond this side, sparse folds are solved for one alpha at a time
 MOST_MERGED_FOLDS = 20  # merging costs the square of their number
 FOLD_VALUES = 1 << 22  # of the predictions held at once
@@ -65,24 +63,13 @@ def _weighed(weights: Array | None) -> dict[str, Array]:
     return {} if weights is None else {"sample_weight": weights}
 
 
-def _partitions(splits: list[tuple[Array, Array]], n: int) -> bool:
-    """Whether each row is tested once, and trains all the other folds."""
-
-    def covers(parts: Any) -> bool:
-        return bool((np.bincount(np.concatenate(parts), minlength=n) == 1).all())
-
-    return covers([test for _, test in splits]) and all(map(covers, splits))
-
-
-def _fold_fits(
-    problem: Problem, splits: list[tuple[Array, Array]], alphas: Array
-) -> Iterator[tuple[Array, Array]]:
+def _fold_fits(problem: Problem, splits: list[Split], alphas: Array) -> Iterator[tuple[Array, Array]]:
     """Per split, the coefficients and the intercepts by alpha and target."""
     n, n_targets = problem.Y.shape
     tall = problem.n_rows > 2 * problem.n_columns + 2
     by_spectrum = not problem.is_sparse or min(problem.X.shape) <= LARGEST_SPARSE_SPECTRUM
     folds = None
-    if by_spectrum and tall and len(splits) <= MOST_MERGED_FOLDS and _partitions(splits, n):
+    if by_spectrum and tall and len(splits) <= MOST_MERGED_FOLDS and is_partition(splits, np.ones(n, bool)):
         folds = [problem.take(test).moments("full") for _, test in splits]  # one pass serves them all
     for k, (train, _) in enumerate(splits):
         weights = np.bincount(train, minlength=n) * (1.0 if problem.weights is None else problem.weights)
@@ -119,7 +106,7 @@ class RidgeSearch(LinearModel):
         "alphas": real(0) | ARRAY_LIKE,
         "fit_intercept": BOOLEAN,
         "scoring": SCORER_NAME | CALLABLE | NONE,
-        "cv": integer(2) | SPLITS | NONE,
+        "cv": CV,
         "gcv_mode": one_of("auto", "svd", "eigen") | NONE,
         "class_weight": CLASS_WEIGHT,
         "store_cv_results": BOOLEAN,
