@@ -1,6 +1,7 @@
 """Linear models."""
 
-from fastml.linear_model._bayesian import BayesianLinearRegression, BayesianRidge
+from fastml.linear_model._bayesian import BayesianLinearRegression
+from fastml.linear_model._bayesian_ridge import BayesianRidge
 from fastml.linear_model._generalised import GammaRegressor, PoissonRegressor
 from fastml.linear_model._lasso import ElasticNet, Lasso, enet_path, lasso_path
 from fastml.linear_model._lasso_cv import ElasticNetCV, LassoCV

@@ -1,6 +1,6 @@
-"""Ordinary least squares, and what every least-squares estimator shares."""
+"""Ordinary least squares."""
 
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin
@@ -8,38 +8,11 @@ from sklearn.base import MultiOutputMixin
 from fastml._least_squares.problem import Problem, Solution
 from fastml._least_squares.solve import solve
 from fastml._runtime.estimator import derived, fitting
-from fastml._runtime.inputs import SparseFormat, fit_input
 from fastml._runtime.parameters import BOOLEAN, N_JOBS, Rule, real
-from fastml._runtime.targets import check_target, check_weights
 from fastml._runtime.threads import thread_count, thread_limit
 from fastml._runtime.types import Array, Data
 from fastml.linear_model._base import LinearRegressor
-
-
-def regression_problem(
-    estimator: Any,
-    X: Data,
-    y: Data,
-    sample_weight: Data,
-    *,
-    multi_output: bool = True,
-    sparse: SparseFormat = "csr",
-) -> tuple[Problem, bool]:
-    """The checked arguments of `fit`, and whether y is 1-D."""
-    X = fit_input(estimator, X, sparse=sparse, narrow=True, in_place=True)
-    n = X.shape[0]
-    y = check_target(estimator, y, n, numeric=True, multi_output=multi_output)
-    return Problem(
-        X, y.reshape(n, -1), check_weights(sample_weight, n), bool(estimator.fit_intercept)
-    ), y.ndim == 1
-
-
-def set_coefficients(estimator: Any, coef: Array, intercept: Array, flat: bool) -> None:
-    """Given a row per target. With `flat`, the only one becomes a vector and a number."""
-    if not (np.isfinite(coef).all() and np.isfinite(intercept).all()):
-        raise ValueError("The coefficients overflow float64. Bring the scales of X and y closer together.")
-    estimator.coef_ = coef[0] if flat else np.ascontiguousarray(coef)
-    estimator.intercept_ = (intercept[0] if flat else intercept) if estimator.fit_intercept else 0.0
+from fastml.linear_model._least_squares import regression_problem, set_coefficients
 
 
 class LinearRegression(MultiOutputMixin, LinearRegressor):

@@ -28,7 +28,7 @@ from fastml._runtime.parameters import (
 from fastml._runtime.targets import check_target, check_weights, encode_labels
 from fastml._runtime.types import Array, Data
 from fastml.linear_model._base import LinearClassifier, LinearModel, LinearRegressor
-from fastml.linear_model._ordinary import regression_problem, set_coefficients
+from fastml.linear_model._least_squares import regression_problem, set_coefficients
 
 
 def check_alphas(given: Any, name: str) -> Array:

@@ -21,7 +21,7 @@ from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import ARRAY_LIKE, BOOLEAN, CALLABLE, NONE, Rule, one_of, real
 from fastml._runtime.types import Array, Data
 from fastml.linear_model._base import LinearModel, LinearRegressor
-from fastml.linear_model._ordinary import regression_problem
+from fastml.linear_model._least_squares import regression_problem
 from fastml.linear_model._ridge import (
     Ridge,
     RidgeClassifier,
