@@ -8,7 +8,7 @@ from scipy.special import log_expit, log_softmax
 
 from fastml._glm import Penalty
 from fastml._loss import log_loss
-from fastml._native import losses
+from fastml._native import losses, posteriors
 from fastml._runtime.class_weights import CLASS_WEIGHT, check_labelled
 from fastml._runtime.estimator import fitting
 from fastml._runtime.parameters import BOOLEAN, N_JOBS, NONE, RANDOM_STATE, Rule, one_of, real
@@ -20,9 +20,13 @@ from fastml.linear_model._sparse_coef import SparseCoefficients
 
 
 def probabilities(scores: Array) -> Array:
-    """The softmax of each row of scores, or both classes' probabilities from one column of log-odds."""
+    """The softmax of each row of scores, which it may overwrite; or two classes' from one column of log-odds."""
     table = np.ascontiguousarray(scores.reshape(len(scores), -1), np.float64)
-    return losses.probabilities(table, thread_count()).astype(scores.dtype, copy=False)
+    if table.shape[1] == 1:
+        table = losses.probabilities(table.reshape(-1), thread_count())
+    else:
+        posteriors.normalise(table, False, thread_count())
+    return table.astype(scores.dtype, copy=False)
 
 
 class LogisticRegression(SparseCoefficients, LinearClassifier, GeneralisedLinearModel):

@@ -8,7 +8,7 @@ from runtime.scratch cimport Scratch, release, take
 from simd.elementary cimport vd_exp, vd_log1p
 from simd.logarithm cimport vd_log
 from simd.vector cimport (
-    D_LANES, vd, vd_le, vd_load, vd_lt, vd_max, vd_select, vd_splat, vd_store, vl_bits,
+    D_LANES, vd, vd_abs, vd_eq, vd_le, vd_load, vd_lt, vd_max, vd_select, vd_splat, vd_store, vl_bits,
 )
 
 cdef enum:
@@ -31,7 +31,7 @@ cdef bint normalise_lanes(vd* cells, Py_ssize_t k, bint logs) noexcept nogil:
     for c in range(k):
         top = vd_max(top, cells[c * GROUP_VECTORS])
     for c in range(k):
-        gap = cells[c * GROUP_VECTORS] - top
+        gap = vd_select(vd_eq(cells[c * GROUP_VECTORS], top), zero, cells[c * GROUP_VECTORS] - top)
         odds = vd_exp(gap)
         rest = rest + vd_select(vd_lt(gap, zero), odds, gap)
         ties = ties + vd_select(vd_lt(gap, zero), zero, one)
@@ -40,7 +40,7 @@ cdef bint normalise_lanes(vd* cells, Py_ssize_t k, bint logs) noexcept nogil:
     odds = vd_log1p(rest) if logs else one / (one + rest)
     for c in range(k):
         cells[c * GROUP_VECTORS] = cells[c * GROUP_VECTORS] - odds if logs else cells[c * GROUP_VECTORS] * odds
-    return not vl_bits(~vd_le(zero, rest))
+    return not vl_bits(~(vd_le(zero, rest) & vd_lt(vd_abs(top), vd_splat(INFINITY))))
 
 
 cdef int normalise_block(void* context, Py_ssize_t block, int worker) except -1 nogil:
@@ -65,7 +65,10 @@ cdef int normalise_block(void* context, Py_ssize_t block, int worker) except -1 
 
 
 def normalise(double[:, ::1] table, bint logs, int n_threads):
-    """Turns each row of scores into probabilities, or their logarithms. False if some are undefined."""
+    """Turns each row of scores into probabilities, or their logarithms.
+
+    False if a row has NaN, or its largest score is infinite. Equal infinite scores share their row.
+    """
     cdef Py_ssize_t n = table.shape[0], k = table.shape[1]
     cdef Job job = Job(&table[0, 0], n, k, GROUP * (1 + BLOCK_VALUES // (GROUP * k)), logs, False)
     with nogil:

@@ -2,14 +2,12 @@
 
 import numpy as np
 
-from libc.math cimport INFINITY
-
 from fastml._native.pool cimport parallel_for
 from loss.formulas cimport MULTINOMIAL
 from loss.sweep cimport Job, load_some, multinomial_block, single_block
 from runtime.arrays cimport address
 from simd.elementary cimport vd_exp
-from simd.vector cimport D_LANES, vd, vd_abs, vd_lane, vd_load, vd_splat, vd_store
+from simd.vector cimport D_LANES, vd, vd_abs, vd_lane, vd_splat
 
 
 cdef enum:
@@ -50,45 +48,15 @@ def evaluate(
     return totals.sum(axis=0)
 
 
-cdef struct Softmax:
+cdef struct Logistic:
     const double* scores
     double* out
-    Py_ssize_t n_rows, n_classes, block_rows
-
-
-cdef inline void exponentiate(double* values, Py_ssize_t count) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(count // D_LANES):
-        vd_store(values + i * D_LANES, vd_exp(vd_load(values + i * D_LANES)))
-    for i in range(count - count % D_LANES, count):
-        values[i] = vd_lane(vd_exp(vd_splat(values[i])), 0)
-
-
-cdef int softmax_block(void* argument, Py_ssize_t block, int worker) except -1 nogil:
-    cdef Softmax job = (<Softmax*>argument)[0]
-    cdef Py_ssize_t i, k, n = job.n_classes, first = block * job.block_rows
-    cdef Py_ssize_t end = min(first + job.block_rows, job.n_rows)
-    cdef double top, total
-    for i in range(first, end):
-        top = -INFINITY
-        for k in range(i * n, (i + 1) * n):
-            top = max(job.scores[k], top)
-        for k in range(i * n, (i + 1) * n):
-            job.out[k] = 0 if job.scores[k] == top else job.scores[k] - top
-    exponentiate(job.out + first * n, (end - first) * n)
-    for i in range(first, end):
-        total = 0
-        for k in range(i * n, (i + 1) * n):
-            total += job.out[k]
-        total = 1 / total
-        for k in range(i * n, (i + 1) * n):
-            job.out[k] *= total
-    return 0
+    Py_ssize_t n_rows
 
 
 cdef int logistic_block(void* argument, Py_ssize_t block, int worker) except -1 nogil:
-    cdef Softmax job = (<Softmax*>argument)[0]
-    cdef Py_ssize_t lane, i = block * job.block_rows, end = min(i + job.block_rows, job.n_rows)
+    cdef Logistic job = (<Logistic*>argument)[0]
+    cdef Py_ssize_t lane, i = block * BLOCK_TERMS, end = min(i + BLOCK_TERMS, job.n_rows)
     cdef vd odds, likely
     cdef bint positive
     while i < end:
@@ -102,11 +70,11 @@ cdef int logistic_block(void* argument, Py_ssize_t block, int worker) except -1 
     return 0
 
 
-def probabilities(const double[:, ::1] scores, int n_threads):
-    """The softmax of each row. A single column holds the log-odds of the second of two classes."""
-    cdef Py_ssize_t n = scores.shape[0], k = scores.shape[1], block_rows = max(BLOCK_TERMS // k, 1)
-    out = np.empty((n, max(k, 2)))
-    cdef Softmax job = Softmax(&scores[0, 0], <double*>address(out), n, k, block_rows)
+def probabilities(const double[::1] log_odds, int n_threads):
+    """Those of two classes, from the log-odds of the second."""
+    cdef Py_ssize_t n = log_odds.shape[0]
+    out = np.empty((n, 2))
+    cdef Logistic job = Logistic(&log_odds[0], <double*>address(out), n)
     with nogil:
-        parallel_for(softmax_block if k > 1 else logistic_block, &job, (n - 1) // block_rows + 1, n_threads)
+        parallel_for(logistic_block, &job, (n - 1) // BLOCK_TERMS + 1, n_threads)
     return out
