@@ -131,10 +131,7 @@ class LocallyLinearEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         self.nbrs_ = search.fit(X)
         neighbours = search.kneighbors(return_distance=False)
         form, bound = self._quadratic_form(X, neighbours), np.ones(len(X), bool)
-        if self.method in (
-            "ltsa",
-            "hessian",
-        ):  # whose forms leave a row free unless it is some row's neighbour
+        if self.method in ("ltsa", "hessian"):  # whose forms leave free a row that is nobody's neighbour
             bound = np.bincount(neighbours.ravel(), minlength=len(X)) > 0
         if not bound.all():
             form = form[bound][:, bound]
@@ -175,7 +172,7 @@ class LocallyLinearEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         """Place each new row by the weights that rebuild it from its neighbours among the fitted rows."""
         X = predict_input(self, X)
         neighbours = self.nbrs_.kneighbors(X, return_distance=False)
-        return self._placed(self._fitted_rows, neighbours, X)
+        return self._placed(self._fitted_rows, neighbours, self.nbrs_._index.metric.embed(X))
 
 
 def locally_linear_embedding(

@@ -241,3 +241,11 @@ def test_coordinates_beyond_float32_stay_finite():
 def test_units_too_small_for_the_kernel_get_a_warning():
     with pytest.warns(UserWarning, match="raise gamma"):
         SpectralClustering(2, random_state=0).fit(1e-10 * ROLL[:50])
+
+
+@pytest.mark.parametrize("unit", [1e-120, 1e145])
+def test_new_rows_are_placed_alike_in_extreme_units(unit):
+    X, new = ROLL[:200], ROLL[200:210]
+    model = LocallyLinearEmbedding(n_neighbors=10, random_state=0)
+    expected = model.fit(X).transform(new)
+    assert_same_up_to_signs(model.fit(X * unit).transform(new * unit), expected, 1e-4)
