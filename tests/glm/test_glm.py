@@ -249,3 +249,10 @@ def test_distant_float32_column_is_moved_exactly(order, outlier):
     model, expected = (LogisticRegression(tol=1e-10).fit(rows, y, weights) for rows in (single, X))
     np.testing.assert_allclose(model.coef_, expected.coef_, rtol=1e-8)
     np.testing.assert_array_equal(single, X)
+
+
+@pytest.mark.kernel
+def test_scores_that_overflow_share_their_row():
+    model = LogisticRegression().fit(np.arange(6.0)[:, None], [0, 0, 1, 1, 2, 2])
+    model.coef_ = np.array([[-1e300], [1e300], [1e300]])
+    np.testing.assert_array_equal(model.predict_proba([[1e300], [-1e300]]), [[0, 0.5, 0.5], [1, 0, 0]])
