@@ -3,8 +3,10 @@
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import csr_matrix, issparse
+from scipy.sparse import issparse
 from sklearn.utils.validation import check_is_fitted
+
+from fastml._runtime.formats import public_csr
 
 
 class SparseCoefficients:
@@ -13,7 +15,7 @@ class SparseCoefficients:
     def sparsify(self) -> Self:
         """Hold `coef_` as a sparse matrix, which saves memory after an l1 fit."""
         check_is_fitted(self)
-        self.coef_ = csr_matrix(self.coef_ if issparse(self.coef_) else np.atleast_2d(self.coef_))
+        self.coef_ = public_csr(self.coef_ if issparse(self.coef_) else np.atleast_2d(self.coef_))
         return self
 
     def densify(self) -> Self:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
-from scipy.sparse import csr_matrix
 from scipy.special import xlogy
 
 from fastml._native import preorder
+from fastml._runtime.formats import public_csr
 from fastml._runtime.inputs import check_matrix
 from fastml._runtime.memory import require_memory
 from fastml._runtime.types import Array, Data, Matrix
@@ -412,7 +412,7 @@ class Tree:
         require_memory(20 * starts[-1], "The decision paths")
         nodes = np.empty(starts[-1], np.intp)
         preorder.trace(self.children_right, leaves, nodes)
-        return csr_matrix((np.ones_like(nodes), nodes, starts), shape=(len(leaves), self.node_count))
+        return public_csr((np.ones_like(nodes), nodes, starts), shape=(len(leaves), self.node_count))
 
     def _weakest_links(self) -> tuple[Array, Array, Array]:
         gains = self._of_splits(self._gains() / self.weighted_n_node_samples[0], 0)
