@@ -12,7 +12,8 @@ from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array
 from fastml.ensemble._binning import BinnedTable
 from fastml.ensemble._boosting import Sample, require_finite
-from fastml.tree._structure import Records, Tree
+from fastml.tree._records import Records
+from fastml.tree._structure import Tree
 
 FREE_ORDER_HISTOGRAMS = 40  # enough if the smaller child always goes first
 

@@ -1,7 +1,7 @@
-"""A fitted tree: compact records, and scikit-learn's node arrays derived from them on first use."""
+"""A fitted tree: scikit-learn's node arrays, derived from compact records on first use."""
 
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from scipy.special import xlogy
@@ -11,47 +11,10 @@ from fastml._runtime.formats import public_csr
 from fastml._runtime.inputs import check_matrix
 from fastml._runtime.memory import require_memory
 from fastml._runtime.types import Array, Data, Matrix
+from fastml.tree._records import TREE_LEAF, TREE_UNDEFINED, Records, check_records, records_from, stored_form
 from fastml.tree._walk import Walker
 
-TREE_LEAF = -1
-TREE_UNDEFINED = -2
 Value = TypeVar("Value")
-
-
-class Records(NamedTuple):
-    """All that a tree stores. Nodes are in preorder, so their links follow from `feature`.
-
-    There is a record for each leaf where the splits' values and impurities follow from those, and otherwise
-    one for each node. `value` is dense, or lists the classes that are present in each leaf.
-    """
-
-    feature: Array  # by node; TREE_UNDEFINED in a leaf
-    threshold: Array  # by split; NaN in a categorical one
-    missing_left: Array  # by split
-    left_sets: Array  # by categorical split: one bit for each code, in 64-bit words
-    count: Array  # type: ignore[assignment]  # by record
-    weight: Array
-    impurity: Array
-    value: Array  # (n_records, width), or by entry
-    n_entries: Array | None = None  # by leaf
-    column: Array | None = None  # by entry: the class, numbered through the outputs
-    replaced: Array | None = None  # (n_leaves, width): what the leaves predict instead of `value`
-    close_sides: Array | None = None  # by split, unless float32 held the data: see Ranks.close_sides
-
-
-_DTYPES = dict(zip(Records._fields, "idBQidddiidB", strict=True))
-
-
-def _narrowest(array: Array) -> Array:
-    """The same numbers in the fewest bytes."""
-    if array.size and array.dtype != np.uint64:
-        for dtype in (np.int8, np.uint8, np.int16, np.int32, np.float32):
-            with np.errstate(all="ignore"):
-                if np.array_equal(array.flat[:16].astype(dtype), array.flat[:16]):
-                    narrow = array.astype(dtype)
-                    if np.array_equal(narrow, array):
-                        return narrow
-    return array
 
 
 class _lazy(Generic[Value]):
@@ -104,38 +67,11 @@ class Tree:
         raise AttributeError("A Tree cannot be changed. Build another with from_arrays or with_leaf_values.")
 
     def __getstate__(self) -> dict[str, Any]:
-        arrays = {name: _narrowest(a) for name, a in self.records._asdict().items() if a is not None}
-        return {**arrays, "shape": (self.n_features, self.class_counts, self.criterion)}
+        return {**stored_form(self.records), "shape": (self.n_features, self.class_counts, self.criterion)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        arrays = {
-            name: np.array(state[name], dtype, order="C") for name, dtype in _DTYPES.items() if name in state
-        }
-        Tree.__init__(self, Records(**arrays), *state["shape"])
-        self._check()
-
-    def _check(self) -> None:
-        """Refuses records that would send a kernel out of bounds."""
-        r = self.records
-        sound = (
-            preorder.is_complete(r.feature, self.n_features)
-            and self.n_features > 0
-            and self.width > 0
-            and r.threshold.shape == r.missing_left.shape == (self.node_count // 2,)
-            and r.left_sets.ndim == 2
-            and len(r.left_sets) == np.isnan(r.threshold).sum()
-            and r.count.shape == r.weight.shape == r.impurity.shape in ((self.n_leaves,), (self.node_count,))
-            and (r.close_sides is None or r.close_sides.shape == r.threshold.shape)
-            and (r.replaced is None or r.replaced.shape == (self.n_leaves, self.width))
-        )
-        if r.n_entries is None or r.column is None:
-            sound = sound and r.value.shape == (len(r.count), self.width)
-        else:
-            sound = sound and r.n_entries.shape == r.count.shape == (self.n_leaves,) and r.n_entries.min() > 0
-            sound = sound and r.value.shape == r.column.shape == (r.n_entries.sum(dtype=np.int64),)
-            sound = sound and 0 <= r.column.min() <= r.column.max() < self.width
-        if not sound:
-            raise ValueError("The arrays do not describe a tree: a length or an index is wrong.")
+        Tree.__init__(self, records_from(state), *state["shape"])
+        check_records(self.records, self.n_features, self.width)
 
     @classmethod
     def from_arrays(
