@@ -10,8 +10,8 @@ import numpy as np
 from fastml._moments import Form, Moments, moments
 from fastml._moments.products import linear_scores
 from fastml._moments.rows import kept_rows
-from fastml._native import pool
 from fastml._native.residuals import residual_sums
+from fastml._runtime.blocks import map_slices, slices
 from fastml._runtime.counters import count
 from fastml._runtime.memory import require_memory
 from fastml._runtime.threads import thread_count
@@ -39,14 +39,8 @@ class Solution:
 
 def map_chunks(task: Callable[[slice], Result], n_rows: int, row_values: int) -> list[Result]:
     """task(rows) for consecutive chunks, on all threads."""
-    step = max(FEWEST_CHUNK_ROWS, CHUNK_VALUES // row_values)
-    results: list[Any] = [None] * -(-n_rows // step)
-
-    def run(chunk: int) -> None:
-        results[chunk] = task(slice(chunk * step, (chunk + 1) * step))
-
-    pool.run(run, len(results), thread_count())
-    return results
+    chunks = slices(n_rows, row_values, max(CHUNK_VALUES, FEWEST_CHUNK_ROWS * row_values))
+    return map_slices(task, chunks, thread_count())
 
 
 def dense(X: Matrix) -> Array:

@@ -12,6 +12,7 @@ import scipy.optimize
 from fastml._least_squares.problem import Problem, Solution, intercepts
 from fastml._least_squares.triangle import EPSILON, MOST_AMPLIFICATION, RANK_TOLERANCE, Triangle, triangulate
 from fastml._moments import Moments
+from fastml._runtime.blocks import slices
 from fastml._runtime.types import Array
 
 REFINED_AMPLIFICATION = 1e6  # below this, ten digits are right without refinement
@@ -29,10 +30,9 @@ def _is_trustworthy(problem: Problem, summary: Moments, triangle: Triangle) -> b
         return True
     vectors = triangle.null_vectors()[summary.squares[triangle.dependent] > 0]
     sizes = np.linalg.norm(vectors * triangle.scale, axis=1)
-    step = max(1, MOST_NULL_VALUES // problem.n_given)
     return all(
-        (problem.squared_errors(vectors[k : k + step]) <= (RANK_TOLERANCE * sizes[k : k + step]) ** 2).all()
-        for k in range(0, len(vectors), step)
+        (problem.squared_errors(vectors[block]) <= (RANK_TOLERANCE * sizes[block]) ** 2).all()
+        for block in slices(len(vectors), problem.n_given, MOST_NULL_VALUES)
     )
 
 

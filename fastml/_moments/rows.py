@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastml._distance.matrices import slices
+from fastml._runtime.blocks import slices
 from fastml._runtime.inputs import check_matrix
 from fastml._runtime.memory import require_memory
 from fastml._runtime.types import Array, Matrix

@@ -10,9 +10,10 @@ from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
-from fastml._distance.matrices import distance_matrix, slices
+from fastml._distance.matrices import distance_matrix
 from fastml._distance.metrics import Kind, Metric
-from fastml._native import messages, pool
+from fastml._native import messages
+from fastml._runtime.blocks import map_slices, slices
 from fastml._runtime.counters import count
 from fastml._runtime.estimator import Estimator, derived, fitting
 from fastml._runtime.inputs import copy_rows, fit_input, largest_magnitude, predict_input
@@ -54,16 +55,15 @@ def _median(S: Array, n_threads: int) -> float:
     if len(values) > 4 * MEDIAN_SAMPLE:
         sample = np.sort(_scattered(values, MEDIAN_SAMPLE))
         low, high = sample[MEDIAN_SAMPLE // 2 - MEDIAN_MARGIN], sample[MEDIAN_SAMPLE // 2 + MEDIAN_MARGIN]
-        blocks, parts = slices(len(values), 1, CACHED_VALUES), {}
 
-        def sift(block: int) -> None:
-            chunk = values[blocks[block]]
+        def sift(block: slice) -> tuple[int, Array]:
+            chunk = values[block]
             under = chunk < low
-            parts[block] = int(np.count_nonzero(under)), chunk.compress(under ^ (chunk <= high))
+            return int(np.count_nonzero(under)), chunk.compress(under ^ (chunk <= high))
 
-        pool.run(sift, len(blocks), n_threads)
-        below = sum(part[0] for part in parts.values())
-        candidates = np.concatenate([part[1] for part in parts.values()])
+        parts = map_slices(sift, slices(len(values), 1, CACHED_VALUES), n_threads)
+        below = sum(part[0] for part in parts)
+        candidates = np.concatenate([part[1] for part in parts])
     if candidates is None or not below <= ranks[0] <= ranks[1] < below + len(candidates):
         candidates, below = values.copy(), 0
     candidates.partition(upper := ranks[1] - below)
@@ -76,8 +76,7 @@ def _originals(S: Array, preferences: Array, n_threads: int) -> Array:
     n, blocks = len(S), slices(len(S), len(S), CACHED_VALUES)
     own, first = np.arange(n), np.empty(n, np.intp)
 
-    def match(block: int) -> None:
-        rows = blocks[block]
+    def match(rows: slice) -> None:
         first[rows] = (S[rows] == S.diagonal()[rows, None]).argmax(axis=1)
         copies = own[rows][first[rows] != own[rows]]
         if len(copies):
@@ -86,7 +85,7 @@ def _originals(S: Array, preferences: Array, n_threads: int) -> Array:
             same &= (preferences[copies] == preferences[twins]) & (preferences[copies] <= S[copies, copies])
             first[copies] = np.where(same, twins, copies)
 
-    pool.run(match, len(blocks), n_threads)
+    map_slices(match, blocks, n_threads)
     return first
 
 
@@ -95,12 +94,11 @@ def _merge(S: Array, kept: Array, copies: Array, n_threads: int) -> Array:
     require_memory(BYTES_PER_PAIR * len(kept) ** 2, f"Affinity propagation on {len(kept)} distinct rows")
     merged, blocks = np.empty((len(kept), len(kept))), slices(len(kept), len(S), CACHED_VALUES)
 
-    def fill(block: int) -> None:
-        rows = blocks[block]
+    def fill(rows: slice) -> None:
         S.take(kept[rows], 0).take(kept, 1, out=merged[rows], mode="clip")
         merged[rows] *= copies[rows, None]
 
-    pool.run(fill, len(blocks), n_threads)
+    map_slices(fill, blocks, n_threads)
     return merged
 
 

@@ -6,11 +6,12 @@ import numpy as np
 from scipy.sparse import issparse
 
 from fastml._distance.frame import frame_of, power_of_two_inverse, spread_positions
-from fastml._distance.matrices import distance_matrix, slices
+from fastml._distance.matrices import distance_matrix
 from fastml._distance.metrics import Haversine, Kind, Metric
-from fastml._native import floor_table, pool
+from fastml._native import floor_table
 from fastml._native.medoids import Swaps
 from fastml._native.rows import Rows
+from fastml._runtime.blocks import map_slices, slices
 from fastml._runtime.counters import count
 from fastml._runtime.inputs import largest_magnitude
 from fastml._runtime.memory import require_memory
@@ -79,11 +80,11 @@ class Candidates:
         self.rows, blocks = Rows(X), slices(len(X), 1, BLOCK_ROWS)
         self.factor = TYPICAL * frame_of(self.rows).unit
 
-        def code(block: int) -> None:
-            distances = Rows(distance_matrix(norm, X[blocks[block]], X, np.float64, 1))
-            floor_table.from_matrix(distances, blocks[block].start, self.factor, self.words, 1)
+        def code(rows: slice) -> None:
+            distances = Rows(distance_matrix(norm, X[rows], X, np.float64, 1))
+            floor_table.from_matrix(distances, rows.start, self.factor, self.words, 1)
 
-        pool.run(code, len(blocks), self.n_threads)
+        map_slices(code, blocks, self.n_threads)
 
     def _code_matrix(self, distances: Array) -> None:
         some = spread_positions(len(distances), 8)

@@ -11,6 +11,7 @@ from sklearn.utils import Tags, check_random_state
 
 from fastml._loss import MultinomialLoss, midpoints
 from fastml._native import ferns
+from fastml._runtime.blocks import slices
 from fastml._runtime.counters import count
 from fastml._runtime.estimator import Estimator, derived, fitting
 from fastml._runtime.inputs import fit_input, predict_input
@@ -203,14 +204,10 @@ class RandomFernsClassifier(ClassifierMixin, Estimator):
 
     def _cells(self, X: Array) -> Iterator[tuple[slice, Array]]:
         questions = self._packed_questions
-        step = max(1, CHUNK_CELLS // len(questions[1]))
         count("fern questions", len(X) * questions[1].size)
-        for start in range(0, len(X), step):
-            rows = slice(start, start + step)
-            yield (
-                rows,
-                ferns.find_cells(X[rows].view(np.uint8), X.itemsize, *questions, thread_count(self.n_jobs)),
-            )
+        for rows in slices(len(X), len(questions[1]), CHUNK_CELLS):
+            raw = X[rows].view(np.uint8)
+            yield rows, ferns.find_cells(raw, X.itemsize, *questions, thread_count(self.n_jobs))
 
     def _joint_log_proba(self, X: Data) -> Array:
         X = predict_input(self, X, allow_nan=True, narrow=True)

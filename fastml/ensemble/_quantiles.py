@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from fastml._runtime.blocks import slices
 from fastml._runtime.types import Array
 
 _VOTE = 2.0**36
@@ -62,9 +63,8 @@ class LeafVotes:
         """(n_rows, n_outputs, len(q)): the least targets whose cumulative votes reach each share."""
         nodes = leaves + self.roots
         found = np.empty((len(nodes), len(self.outputs), len(q)))
-        step = max(1, _BLOCK_ENTRIES // int(self.sizes[nodes].sum(axis=1).max()))
-        for first in range(0, len(nodes), step):
-            block = nodes[first : first + step]
+        for rows in slices(len(nodes), int(self.sizes[nodes].sum(axis=1).max()), _BLOCK_ENTRIES):
+            block = nodes[rows]
             starts = np.arange(0, block.size + 1, block.shape[1])
             reached = csr_array(
                 (np.ones(block.size, np.int64), block.ravel(), starts), (len(block), len(self.sizes))
@@ -72,7 +72,7 @@ class LeafVotes:
             for output, (levels, table) in enumerate(self.outputs):
                 votes = reached @ table
                 votes.sort_indices()
-                found[first : first + step, output] = levels[votes.indices[_reaching(votes, q)]]
+                found[rows, output] = levels[votes.indices[_reaching(votes, q)]]
         return found
 
 

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.linalg.blas import dtrsm, dtrsv
 from scipy.linalg.lapack import dpstrf
 
-from fastml._distance.matrices import slices
 from fastml._native import covariance
+from fastml._runtime.blocks import slices
 from fastml._runtime.memory import require_memory
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array

@@ -12,9 +12,9 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 
 from fastml._distance.index import Index
-from fastml._distance.matrices import slices
 from fastml._distance.resolve import resolve
 from fastml._native import vote
+from fastml._runtime.blocks import slices
 from fastml._runtime.estimator import Estimator, derived, fitting
 from fastml._runtime.inputs import copy_rows, fit_input, predict_input
 from fastml._runtime.parameters import BOOLEAN, CALLABLE, NONE, Rule, instance, integer, one_of

@@ -14,6 +14,7 @@ from fastml._least_squares.solve import solve
 from fastml._least_squares.spectrum import Spectrum, TallSpectrum, spectrum_of
 from fastml._moments import Moments, moments
 from fastml._moments.products import linear_scores
+from fastml._runtime.blocks import slices
 from fastml._runtime.class_weights import CLASS_WEIGHT
 from fastml._runtime.estimator import fitting
 from fastml._runtime.inputs import check_matrix
@@ -201,8 +202,7 @@ class RidgeSearch(LinearModel):
             model: Any = RidgeClassifier(fit_intercept=self.fit_intercept)
             model.classes_, model._multilabel = self.classes_, self._multilabel
         elif self.scoring is None:
-            step = max(1, FOLD_VALUES // fold.Y.size)
-            parts = (slice(k, k + step) for k in range(0, len(alphas), step))
+            parts = slices(len(alphas), fold.Y.size, FOLD_VALUES)
             return np.concatenate(
                 [_squared_score(fold, coef[part], intercept[part], relative) for part in parts]
             )

@@ -9,8 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.sparse import csr_array
 
-from fastml._distance.matrices import slices
-from fastml._native import pool
+from fastml._runtime.blocks import map_slices, slices
 from fastml._runtime.memory import require_memory
 from fastml._runtime.types import Array, Matrix
 
@@ -24,20 +23,18 @@ def _per_patch(
     """function(Gram matrices), a block at a time. Each is about its centre or its mean, and has trace 1 or 0."""
     n, k = neighbours.shape
     blocks = slices(n, k * max(k, X.shape[1]), CACHED_VALUES)
-    results: list[Array] = [np.empty(0)] * len(blocks)
 
-    def run(block: int) -> None:
-        offsets = X.take(neighbours[blocks[block]], axis=0).astype(np.float64, copy=False)
-        offsets -= offsets[:, :1].copy() if centres is None else centres[blocks[block], None]
+    def run(rows: slice) -> Array:
+        offsets = X.take(neighbours[rows], axis=0).astype(np.float64, copy=False)
+        offsets -= offsets[:, :1].copy() if centres is None else centres[rows, None]
         if centres is None:
             offsets -= offsets.mean(axis=1, keepdims=True)
         extents = abs(offsets).reshape(len(offsets), -1).max(axis=1)
         offsets /= np.where(extents > 0, extents, 1)[:, None, None]
         grams = offsets @ np.ascontiguousarray(offsets.mT)
-        results[block] = function(grams / np.maximum(np.einsum("ijj->i", grams), 1)[:, None, None])
+        return function(grams / np.maximum(np.einsum("ijj->i", grams), 1)[:, None, None])
 
-    pool.run(run, len(blocks), n_threads)
-    return np.concatenate(results)
+    return np.concatenate(map_slices(run, blocks, n_threads))
 
 
 def barycentres(X: Array, neighbours: Array, centres: Array, reg: float, n_threads: int) -> Array:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml._native import pool
+from fastml._runtime.blocks import map_slices, slices
 from fastml._runtime.jit import is_compiled
 from fastml._runtime.memory import require_memory
 from fastml._runtime.threads import thread_count
@@ -129,14 +129,8 @@ class Runner:
         )
 
     def in_blocks(self, task: Callable[[int, int], Any], n: int) -> list[Any]:
-        starts = range(0, n, BLOCK_EXAMPLES)
-        results: list[Any] = [None] * len(starts)
-
-        def run(block: int) -> None:
-            results[block] = task(starts[block], min(starts[block] + BLOCK_EXAMPLES, n))
-
-        pool.run(run, len(starts), thread_count() if self.compiled else 1)
-        return results
+        blocks, n_threads = slices(n, 1, BLOCK_EXAMPLES), thread_count() if self.compiled else 1
+        return map_slices(lambda block: task(block.start, min(block.stop, n)), blocks, n_threads)
 
     def predict(self, X: Any, weights: Array) -> list[Any]:
         X = self.collection(X)
