@@ -13,6 +13,7 @@ from fastml._moments.rows import kept_rows
 from fastml._native.residuals import residual_sums
 from fastml._runtime.blocks import map_slices, slices
 from fastml._runtime.counters import count
+from fastml._runtime.formats import dense
 from fastml._runtime.memory import require_memory
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Matrix
@@ -41,10 +42,6 @@ def map_chunks(task: Callable[[slice], Result], n_rows: int, row_values: int) ->
     """task(rows) for consecutive chunks, on all threads."""
     chunks = slices(n_rows, row_values, max(CHUNK_VALUES, FEWEST_CHUNK_ROWS * row_values))
     return map_slices(task, chunks, thread_count())
-
-
-def dense(X: Matrix) -> Array:
-    return X if isinstance(X, np.ndarray) else X.toarray()
 
 
 @dataclass

@@ -12,11 +12,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastml._least_squares.problem import Problem, Result, dense, intercepts, map_chunks
+from fastml._least_squares.problem import Problem, Result, intercepts, map_chunks
 from fastml._least_squares.tall import factorise, residual_squares
 from fastml._least_squares.wide import MOST_CONDITION, Dual, graded_svd
 from fastml._moments import Moments
 from fastml._moments.products import linear_scores
+from fastml._runtime.formats import dense
 from fastml._runtime.types import Array
 
 ErrorTask = Callable[[slice, Array], Result]

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from fastml._runtime.estimator import derived, fitting
+from fastml._runtime.formats import dense
 from fastml._runtime.inputs import fit_input, predict_input
 from fastml._runtime.parameters import BOOLEAN, NONE, RANDOM_STATE, Rule, integer, one_of, real
 from fastml._runtime.types import Array, Data, Matrix
@@ -169,9 +170,7 @@ class PCA(PrincipalComponents):
             return np.full(n, constant)
         squares, step = np.empty(n), SCORE_CHUNK // d + 1
         for rows in (slice(first, first + step) for first in range(0, n, step)):
-            centred = np.subtract(
-                X[rows] if isinstance(X, np.ndarray) else X[rows].toarray(), self.mean_, dtype=float
-            )
+            centred = np.subtract(dense(X[rows]), self.mean_, dtype=float)
             along = forward(centred)
             squares[rows] = (along**2 / variances).sum(axis=1)
             if n_across:

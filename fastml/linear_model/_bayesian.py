@@ -8,10 +8,11 @@ from scipy.linalg import lapack
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._least_squares.problem import dense, intercepts, map_chunks
+from fastml._least_squares.problem import intercepts, map_chunks
 from fastml._moments import Moments, factored_moments
 from fastml._moments.products import linear_scores
 from fastml._runtime.estimator import fitting
+from fastml._runtime.formats import dense
 from fastml._runtime.inputs import predict_input
 from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import (

@@ -3,7 +3,6 @@
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.sparse import issparse
 from sklearn.base import MultiOutputMixin
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import is_multilabel
@@ -12,6 +11,7 @@ from fastml._least_squares.problem import Problem
 from fastml._least_squares.solve import solve
 from fastml._runtime.class_weights import CLASS_WEIGHT, checked_factors, class_factors
 from fastml._runtime.estimator import fitting
+from fastml._runtime.formats import dense
 from fastml._runtime.inputs import fit_input
 from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import (
@@ -65,7 +65,7 @@ class SignClassifier(LinearClassifier):
         X = fit_input(self, X, sparse="csr", narrow=True, in_place=True)
         n = X.shape[0]
         self._multilabel = not (type(y) is np.ndarray and y.ndim == 1) and y is not None and is_multilabel(y)
-        y = check_target(self, y.toarray() if issparse(y) else y, n, multi_output=self._multilabel)
+        y = check_target(self, dense(y), n, multi_output=self._multilabel)
         weights, factors = check_weights(sample_weight, n), None
         if self._multilabel:
             self.classes_, signs = np.arange(y.shape[1]), np.where(y > 0, 1.0, -1.0)

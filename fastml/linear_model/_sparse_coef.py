@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._runtime.formats import public_csr
+from fastml._runtime.formats import dense, public_csr
 
 
 class SparseCoefficients:
@@ -21,6 +21,5 @@ class SparseCoefficients:
     def densify(self) -> Self:
         """Hold `coef_` as an array again."""
         check_is_fitted(self)
-        if issparse(self.coef_):
-            self.coef_ = self.coef_.toarray()
+        self.coef_ = dense(self.coef_)
         return self

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 
 from fastml._native import smo_tables
+from fastml._runtime.formats import dense
 from fastml._runtime.memory import require_memory
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Matrix
@@ -42,10 +43,6 @@ def matrix_parts(X: Matrix) -> tuple[Array, Array | None, Array | None]:
     if X.shape[1] >= 2**31:
         raise ValueError(f"X has {X.shape[1]} columns; support vector machines take fewer than 2**31.")
     return X.data, X.indices.astype(np.int32, copy=False), X.indptr.astype(np.int64, copy=False)
-
-
-def _as_array(X: Matrix) -> Array:
-    return X.toarray() if issparse(X) else X
 
 
 def _sample(X: Matrix, ids: Array) -> Matrix:
@@ -119,14 +116,14 @@ class Layout:
 
     def exact_table(self, X: Matrix) -> Table:
         """The rows of X. Only sparse ones come centred."""
-        return self._compress(X, 1.0, exact=True) if self.sparse else Table(_as_array(X), X.shape[1])
+        return self._compress(X, 1.0, exact=True) if self.sparse else Table(dense(X), X.shape[1])
 
     def fast_table(self, X: Matrix, scale: float) -> Table:
         """(X - centre) * scale, in single precision."""
         if self.sparse:
             return self._compress(X, scale, exact=False)
         require_memory(4 * X.shape[0] * X.shape[1], "A single-precision copy of X")
-        values, half_norms = smo_tables.narrow(_as_array(X), self.centre, scale, thread_count())
+        values, half_norms = smo_tables.narrow(dense(X), self.centre, scale, thread_count())
         return Table(values, X.shape[1], half_norms)
 
     def _compress(self, X: Matrix, scale: float, exact: bool) -> Table:
@@ -145,7 +142,7 @@ class Layout:
 
     def short_table(self, X: Matrix, scale: float, step: float) -> tuple[Table, Array]:
         """`fast_table` with X - centre in multiples of `step`; and [row, (norm, error)], in steps."""
-        values, squares = smo_tables.quantise(_as_array(X), self.centre, step, thread_count())
+        values, squares = smo_tables.quantise(dense(X), self.centre, step, thread_count())
         half_norms = squares[:, 0] * (np.square(step * scale) / 2)
         return Table(values, values.shape[1], half_norms, step=step * scale), np.sqrt(squares)
 
