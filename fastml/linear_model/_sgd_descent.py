@@ -9,7 +9,6 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import ShuffleSplit, StratifiedShuffleSplit
-from sklearn.utils import check_random_state
 
 from fastml._loss import Formula
 from fastml._native import sgd
@@ -17,6 +16,7 @@ from fastml._runtime.counters import count
 from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import BOOLEAN, NONE, RANDOM_STATE, VERBOSE, Rule, integer, one_of, real
 from fastml._runtime.progress import UNWATCHED, Reporting
+from fastml._runtime.seeds import seed_of
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data, Matrix
 from fastml.linear_model._base import LinearModel
@@ -154,11 +154,7 @@ class StochasticModel(SparseCoefficients, Reporting, LinearModel):
 
     def _seed(self) -> int:
         """It moves on with `t_`, so that each partial fit has an order of its own."""
-        if isinstance(self.random_state, int | np.integer):
-            seed = int(self.random_state)
-        else:
-            seed = int(check_random_state(self.random_state).randint(2**32 - 1, dtype=np.uint32))
-        return (seed + (int(self.t_) << 32)) * 0x9E3779B97F4A7C15 % 2**64
+        return (seed_of(self.random_state) + (int(self.t_) << 32)) * 0x9E3779B97F4A7C15 % 2**64
 
     def _fit(self, problem: Problem, coef_init: Data, intercept_init: Data) -> None:
         shape = len(problem.labels), problem.X.shape[1]

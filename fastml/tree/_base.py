@@ -8,9 +8,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 from sklearn.utils.class_weight import compute_sample_weight
 
+from fastml._runtime import seeds
 from fastml._runtime.class_weights import balancing_factors, checked_factors
 from fastml._runtime.estimator import Estimator
 from fastml._runtime.parameters import ARRAY_LIKE, NONE, RANDOM_STATE, Rule, integer, one_of, real
@@ -50,10 +51,7 @@ GROWTH_RULES = {
 
 
 def seed_of(random_state: Any) -> int:
-    """An integer is its own seed, which spares a small fit the cost of a generator."""
-    if isinstance(random_state, Integral):
-        return int(random_state)
-    return int(check_random_state(random_state).randint(MAX_SEED))
+    return seeds.seed_of(random_state, MAX_SEED)
 
 
 def counted_rows(weights: Array | None, n_rows: int) -> int:
