@@ -40,10 +40,8 @@ def checked_priors(priors: Data, n_classes: int, name: str = "priors") -> Array:
 
 def class_means(classes: list[Moments]) -> tuple[Array, Array, Array]:
     """Each class's weight; an origin among the data; and each mean less that origin, with all its digits."""
-    weights, origins = (
-        np.array([each.weight for each in classes]),
-        np.array([each.origin for each in classes]),
-    )
+    weights = np.array([each.weight for each in classes])
+    origins = np.array([each.origin for each in classes])
     origin = origins[weights.argmax()]
     shifts = (origins - origin) + np.array([each.offset for each in classes])
     shifts[weights == 0] = 0

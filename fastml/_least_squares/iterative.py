@@ -55,9 +55,7 @@ def conjugate_gradients(problem: Problem, alphas: Array, tol: float, max_iter: i
     unlike = squares.max() > MOST_PLAIN_RATIO * squares.min(where=squares > 0, initial=np.inf)
     precondition = alphas.all() or unlike
     used: Any = slice(None)
-    if (
-        0 < np.count_nonzero(squares) < d / 2
-    ):  # as with hashed features, where the empty columns would dominate
+    if 0 < np.count_nonzero(squares) < d / 2:  # empty columns would dominate, as with hashed features
         used = np.flatnonzero(squares)
         X = X[:, used]
     system = X, weights, mean[used], squares[used], alphas, np.ascontiguousarray(right_sides[:, used])

@@ -17,9 +17,8 @@ from fastml.dask._kmeans import KMeans, random_rows, sampled_plus_plus, space_of
 from fastml.dask._shards import Block, Shards, is_lazy
 from fastml.mixture._rows import TrainingRows, refuse_overflow
 
-Source = (
-    Gaussians | Array | Callable[[Block, Array], Array]
-)  # a function gets a block's rows of positive weight
+# Of responsibilities. A function gets a block's rows of positive weight.
+Source = Gaussians | Array | Callable[[Block, Array], Array]
 
 
 def _rows_of(form: str, block: Block) -> TrainingRows:

@@ -84,10 +84,8 @@ class ShardedIndex:
         ):
             distances, indices = np.hstack([distances, found[0]]), np.hstack([indices, found[1]])
             order = distances.argsort(axis=1, kind="stable")[:, :k]
-            distances, indices = (
-                np.take_along_axis(distances, order, 1),
-                np.take_along_axis(indices, order, 1),
-            )
+            distances = np.take_along_axis(distances, order, 1)
+            indices = np.take_along_axis(indices, order, 1)
         return distances, indices
 
     def nearest(self, queries: Queries, k: int, n_threads: int, leave_self_out: bool) -> tuple[Array, Array]:

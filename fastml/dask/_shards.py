@@ -183,10 +183,8 @@ class Shards:
     def _submit(self, make: Callable[..., Block], X: Data, y: Data, sample_weight: Data) -> None:
         client = self.crew.client
         parts, edges = _persisted(client, X)
-        targets, weights = (
-            _aligned(client, y, edges, "y"),
-            _aligned(client, sample_weight, edges, "sample_weight"),
-        )
+        targets = _aligned(client, y, edges, "y")
+        weights = _aligned(client, sample_weight, edges, "sample_weight")
         self.n, filled = int(edges[-1]), np.flatnonzero(np.diff(edges))
         if not self.n:
             raise ValueError("X has no rows.")

@@ -156,9 +156,8 @@ class FastICA(LinearDecomposition):
             raise ValueError("FastICA needs at least 2 rows; got n_samples=1.")
         if self.whiten:
             values, vectors, _, columns = self._principal_axes(X)
-            vectors = vectors * np.where(
-                vectors[:, :1] < 0, -1, 1
-            )  # so that a seed means what it does in scikit-learn
+            # With these signs, a seed means what it does in scikit-learn.
+            vectors = vectors * np.where(vectors[:, :1] < 0, -1, 1)
             whitening, root = vectors / values[:, None], math.sqrt(len(X))
             W = self._unmix(LinearMap(whitening * root, columns.mean)(X))
             scale = root if self.whiten == "unit-variance" else 1
@@ -269,9 +268,7 @@ def fastica(
     iterations. What was not computed is None.
     """
     model = FastICA(n_components, **parameters).fit(X)
-    sources, unmixing = (
-        model.transform(X) if compute_sources else None,
-        model._unmixing.astype(model.mixing_.dtype),
-    )
+    sources = model.transform(X) if compute_sources else None
+    unmixing = model._unmixing.astype(model.mixing_.dtype)
     extras = [vars(model).get("mean_")] * return_X_mean + [model.n_iter_] * return_n_iter
     return [vars(model).get("whitening_"), unmixing, sources, *extras]

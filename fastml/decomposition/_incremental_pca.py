@@ -105,10 +105,8 @@ class IncrementalPCA(PrincipalComponents):
         seen = Moments(n_seen, self._origin, self._offset, self.var_ * n_seen, "diagonal")
         kept = self.components_ * self.singular_values_[:, None]
         if n + k >= d:
-            batch, old = (
-                moments(X),
-                replace(seen, spread=np.vstack([kept, np.zeros((d - k, d))]), form="factor"),
-            )
+            batch = moments(X)
+            old = replace(seen, spread=np.vstack([kept, np.zeros((d - k, d))]), form="factor")
             merged = replace(seen, spread=kept.T @ kept, form="full").merge(batch)
             spectrum = spectrum_of(merged, k, lambda: old.merge(moments(X, form="factor")))
             batch = replace(batch, spread=batch.squares, form="diagonal")

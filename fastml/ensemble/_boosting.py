@@ -156,10 +156,8 @@ class Boosting(Reporting, Estimator, ABC):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan, tags.input_tags.sparse = (
-            True,
-            self._input_options.get("sparse") is not False,
-        )
+        tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = self._input_options.get("sparse") is not False
         return tags
 
 

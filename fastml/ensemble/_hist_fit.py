@@ -179,10 +179,8 @@ class HistGradientBoosting(Boosting, ABC):
         if not self.early_stopping:
             raise ValueError("X_val and y_val serve only early stopping, so they need early_stopping=True.")
         checked = self._features(X_val)
-        y, weights = (
-            self._targets(y_val, len(checked), learn=False),
-            check_weights(sample_weight_val, len(checked)),
-        )
+        y = self._targets(y_val, len(checked), learn=False)
+        weights = check_weights(sample_weight_val, len(checked))
         part = Part.of(X_val, checked, y, weights, counted(weights, len(y)))
         self._loss.check_target(part.y)
         return part

@@ -141,10 +141,8 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
             rows = incomplete[block]
             distances, shortlists = self._search(self._index, X[rows], length)
             for column in np.flatnonzero(missing[rows].any(axis=0)).tolist():
-                k, cells = (
-                    min(self.n_neighbors, self._n_donors[column]),
-                    np.flatnonzero(missing[rows, column]),
-                )
+                k = min(self.n_neighbors, self._n_donors[column])
+                cells = np.flatnonzero(missing[rows, column])
                 usable = self._present[shortlists[cells], column]
                 ranks = np.cumsum(usable, axis=1)
                 enough = ranks[:, -1] >= k

@@ -173,12 +173,9 @@ class StochasticModel(SparseCoefficients, Reporting, LinearModel):
         shape = len(problem.labels), problem.X.shape[1]
         require_memory(48 * shape[0] * shape[1], "The coefficients")
         if not hasattr(self, "coef_"):
-            self.t_, self._iterate, self.coef_, self.intercept_ = (
-                1.0,
-                None,
-                np.zeros(shape),
-                np.zeros(shape[0]),
-            )
+            self.t_, self._iterate = 1.0, None
+            self.coef_ = np.zeros(shape)
+            self.intercept_ = np.zeros(shape[0])
         self._descend(problem, joined(self.coef_, self.intercept_, shape), whole=False)
 
     def _descend(self, problem: Problem, theta: Array, whole: bool) -> None:

@@ -82,12 +82,8 @@ class SpectralEmbedding(Estimator):
         n_neighbors: int | None = None,
         n_jobs: int | None = None,
     ) -> None:
-        self.n_components, self.affinity, self.gamma, self.n_neighbors = (
-            n_components,
-            affinity,
-            gamma,
-            n_neighbors,
-        )
+        self.n_components, self.affinity = n_components, affinity
+        self.gamma, self.n_neighbors = gamma, n_neighbors
         self.random_state, self.eigen_solver, self.eigen_tol = random_state, eigen_solver, eigen_tol
         self.n_jobs = n_jobs
 

@@ -26,13 +26,9 @@ class BuiltInProblem:
         lattices = 3 * min(thread_count(), n) * int(np.diff(edges).max())
         n_values = (n_labels + 8) * (2 * lattices + 8 * (d + chain * n_labels)) + 2 * n_rows + 16 * n
         require_memory(8 * n_values, "Training", ADVICE)
-        self.X, self.edges, self.labels, self.costs, self.shape = (
-            X,
-            edges,
-            labels,
-            costs,
-            (n_labels, d, chain),
-        )
+        self.X, self.edges = X, edges
+        self.labels, self.costs = labels, costs
+        self.shape = (n_labels, d, chain)
         self.trainer = Trainer(X, edges, labels, costs, n_labels, chain, intercept, batch, n_threads)
 
     def run(self, order: Array, gaps: Array, losses: Array) -> Array:

@@ -231,14 +231,10 @@ class StructuredSVM(ClassifierMixin, Reporting, Estimator):
         outputs = self.predict(X, lengths)
         if isinstance(self.model, StructuredModel):
             pairs = zip(_examples(y, lengths, "y"), outputs, strict=True)
-            marks, sizes = (
-                -np.array([self.model.loss(*pair) for pair in pairs], float),
-                np.ones(len(outputs), int),
-            )
+            marks = -np.array([self.model.loss(*pair) for pair in pairs], float)
+            sizes = np.ones(len(outputs), int)
         else:
-            marks, sizes = (
-                outputs == check_target(self, y, len(outputs)),
-                np.diff(self._edges(lengths, len(outputs))),
-            )
+            marks = outputs == check_target(self, y, len(outputs))
+            sizes = np.diff(self._edges(lengths, len(outputs)))
         weights = check_weights(sample_weight, len(sizes))
         return float(np.average(marks, weights=None if weights is None else np.repeat(weights, sizes)))
