@@ -13,6 +13,7 @@ from bench.real_sets import data_file
 
 MINING = Job("Itemsets, mostly mining", mean=2, worst=1)
 OUTPUT = Job("Itemsets, mostly output", mean=1, worst=1)
+TUPLES = Job("Itemsets, mostly output, as tuples", mean=1, worst=1)
 FRAMES = Job("Itemsets and rules from frames", mean=20, worst=1)
 FOUND = Quality("rows found", lambda data, found: len(found), 0)
 
@@ -31,7 +32,8 @@ def random_baskets(n_baskets: int, n_items: int, density: float) -> Dataset:
 
 def from_lists(job: Job, name: str, data: Source, min_count: int, quick: bool = False) -> Case:
     def ours(data: Dataset) -> Callable[[], Any]:
-        return partial(import_module("fastml.frequent_patterns").fpgrowth, data.X, min_count / len(data.X))
+        mine = import_module("fastml.frequent_patterns").fpgrowth
+        return partial(mine, data.X, min_count / len(data.X), as_tuples=job is TUPLES)
 
     def pyfim(method: str, data: Dataset) -> Callable[[], Any]:
         # Without an empty basket, pyfim would leave out the itemsets that every basket holds.
@@ -71,6 +73,8 @@ CASES = [
     from_lists(MINING, "random 2k x 40", random_baskets(2000, 40, 0.2), 60, quick=True),
     from_lists(OUTPUT, "mushroom", baskets("mushroom"), 1200),
     from_lists(OUTPUT, "chess", baskets("chess"), 1900),
+    from_lists(TUPLES, "mushroom", baskets("mushroom"), 1200),
+    from_lists(TUPLES, "chess", baskets("chess"), 1900),
     Case(FRAMES, "groceries at 0.5%", baskets("groceries"), from_frame(0.005), FOUND),
     Case(FRAMES, "mushroom at 25%", baskets("mushroom"), from_frame(0.25), FOUND),
     Case(FRAMES, "chess at 80%", baskets("chess"), from_frame(0.8), FOUND),

@@ -91,7 +91,7 @@ class Contest:
         if self.subject.path.startswith("hmm.") or not get_tags(model).target_tags.required:
             return (self.X,)
         if not is_regressor(model):
-            return self.X, self.table.labels
+            return self.X, self.form.hold_labels(self.table.labels)
         positive = self.subject.name in ("PoissonRegressor", "GammaRegressor")
         return self.X, np.exp(self.table.values / 2) if positive else self.table.values
 

@@ -57,6 +57,12 @@ def as_frame(X: Any) -> Any:
     return pd.DataFrame(X, columns=[f"column {j}" for j in range(X.shape[1])])
 
 
+def as_names(labels: Any) -> Any:
+    import pandas as pd
+
+    return pd.Series(labels).map("class {}".format)
+
+
 @dataclass(frozen=True)
 class Form:
     name: str
@@ -64,6 +70,7 @@ class Form:
     n_columns: int
     make: Callable[[int, int], Table] = mixed_columns
     hold: Callable[[Any], Any] = lambda X: X
+    hold_labels: Callable[[Any], Any] = lambda labels: labels
     use: str = "defaults"  # or "options", for other parameters and weights; or "search", for GridSearchCV
 
 
@@ -76,7 +83,7 @@ FORMS = [
     Form("200 x 6", 200, 6),
     Form("200 x 1,500", 200, 1500),
     Form("digits", 1797, 64, digits),
-    Form("5,000 x 30, frame", 5000, 30, hold=as_frame),
+    Form("5,000 x 30, frame", 5000, 30, hold=as_frame, hold_labels=as_names),
     Form("5,000 x 200, float32", 5000, 200, hold=lambda X: X.astype(np.float32)),
     Form("5,000 x 3,000, sparse", 5000, 3000, terms),
     Form("50,000 x 16, Fortran order", 50_000, 16, hold=np.asfortranarray),

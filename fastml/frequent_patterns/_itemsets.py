@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fastml._native import eclat
-from fastml._native.itemsets import count_holders, frozensets
+from fastml._native.itemsets import count_holders, itemsets_of
 from fastml._runtime.counters import count
 from fastml._runtime.memory import available_memory
 from fastml._runtime.parameters import BOOLEAN, N_JOBS, NONE, VERBOSE, check_parameters, integer, real
@@ -17,14 +17,17 @@ from fastml.frequent_patterns._baskets import Baskets, read_baskets
 from fastml.frequent_patterns._measures import as_written
 from fastml.frequent_patterns._unknowns import Evidence
 
-ITEMSET_BYTES, ITEM_BYTES = 250, 50  # what a frozenset and its row take, for itself and for each item
+FROZENSET_BYTES, TUPLE_BYTES = (
+    (250, 50),
+    (100, 20),
+)  # of an itemset and its row: for itself, and for each item
 
 _RULES = {
     "min_support": real(0, 1, "(]"),
     "max_len": integer(1) | NONE,
     "n_jobs": N_JOBS,
     "verbose": VERBOSE,
-} | dict.fromkeys(("use_colnames", "null_values", "low_memory"), BOOLEAN)
+} | dict.fromkeys(("use_colnames", "null_values", "low_memory", "as_tuples"), BOOLEAN)
 
 
 def fpgrowth(
@@ -36,6 +39,7 @@ def fpgrowth(
     verbose: int = 0,
     *,
     n_jobs: int | None = None,
+    as_tuples: bool = False,
 ) -> pd.DataFrame:
     """Every set of items that at least the share `min_support` of the baskets hold.
 
@@ -57,6 +61,8 @@ def fpgrowth(
         Print how many itemsets there are of each length.
     n_jobs : int, optional
         The most threads to use.
+    as_tuples : bool, default=False
+        Give each itemset as a tuple. A huge answer is then built several times as fast, in far less memory.
 
     Returns
     -------
@@ -72,13 +78,12 @@ def fpgrowth(
     frequent = baskets.in_order(np.flatnonzero(counts >= min_count))
     labels = [baskets.labels[item] for item in frequent.tolist()]
     evidence = None if baskets.unknown is None else Evidence(baskets)
-    levels = (
-        _mine(baskets, frequent, counts, min_count, max_len, thread_count(n_jobs)) if len(frequent) else []
-    )
+    sizes, n_threads = TUPLE_BYTES if as_tuples else FROZENSET_BYTES, thread_count(n_jobs)
+    levels = _mine(baskets, frequent, counts, min_count, max_len, sizes, n_threads) if len(frequent) else []
     del baskets  # makes room for the sets
     if verbose:
         print("\n".join(f"{len(rows):,} itemsets of length {rows.shape[1] - 1}" for rows in levels))
-    itemsets = frozensets(levels, labels)
+    itemsets = itemsets_of(levels, labels, as_tuples)
     if evidence is not None:
         supports = evidence.supports(itemsets)
         return _frame(supports[supports >= min_support], itemsets[supports >= min_support])
@@ -95,10 +100,14 @@ def apriori(
     verbose: int = 0,
     low_memory: bool = False,
     n_jobs: int | None = None,
+    *,
+    as_tuples: bool = False,
 ) -> pd.DataFrame:
     """The same itemsets as `fpgrowth`, in the same time. `low_memory` has no effect: no candidates are stored."""
     check_parameters("apriori", _RULES, locals())
-    return fpgrowth(df, min_support, False, use_colnames, max_len, verbose, n_jobs=n_jobs)
+    return fpgrowth(
+        df, min_support, False, use_colnames, max_len, verbose, n_jobs=n_jobs, as_tuples=as_tuples
+    )
 
 
 def _frame(supports: Array, itemsets: Array) -> pd.DataFrame:
@@ -116,7 +125,13 @@ def _least_count(min_support: float, n_baskets: int) -> int:
 
 
 def _mine(
-    baskets: Baskets, frequent: Array, counts: Array, min_count: int, max_len: int | None, n_threads: int
+    baskets: Baskets,
+    frequent: Array,
+    counts: Array,
+    min_count: int,
+    max_len: int | None,
+    sizes: tuple[int, int],
+    n_threads: int,
 ) -> list[Array]:
     """For each length, sorted rows of a count and ascending positions in `frequent`. Overwrites the baskets."""
     by_rank = np.argsort(-counts[frequent], kind="stable").astype(np.int32)
@@ -126,7 +141,7 @@ def _mine(
         eclat.mine, baskets.starts, baskets.codes, ranks, by_rank, min_count, max_len or len(frequent)
     )
     try:
-        levels, work = search(available_memory, ITEMSET_BYTES, ITEM_BYTES, n_threads)
+        levels, work = search(available_memory, *sizes, n_threads)
     except eclat.TooManyItemsets:
         raise MemoryError(
             f"The frequent itemsets would need more than the {available_memory() / 1e9:,.2f} GB of memory that is "

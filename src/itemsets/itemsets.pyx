@@ -9,7 +9,9 @@ from cpython.dict cimport PyDict_GetItemWithError
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.long cimport PyLong_AsLongAndOverflow
 from cpython.object cimport PyObject
+from cpython.ref cimport Py_INCREF
 from cpython.set cimport PyFrozenSet_New, PySet_Add
+from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcmp
 
@@ -83,10 +85,19 @@ def count_holders(const int64_t[::1] starts, const int32_t[::1] codes, Py_ssize_
     return counts.base
 
 
-def frozensets(list levels, list labels):
+cdef inline tuple tuple_of(const int32_t* columns, Py_ssize_t length, list labels):
+    cdef tuple items = PyTuple_New(length)
+    cdef Py_ssize_t k
+    for k in range(length):
+        Py_INCREF(labels[columns[k]])
+        PyTuple_SET_ITEM(items, k, labels[columns[k]])
+    return items
+
+
+def itemsets_of(list levels, list labels, bint as_tuples):
     """The itemsets of levels[0], levels[1], ...: rows of a count and columns, sorted by the columns.
 
-    Each is a copy of the set of all but its last item, which saves hashing the others again.
+    A frozenset is a copy of the set of all but its last item, which saves hashing the others again.
     """
     cdef object[::1] sets = np.empty(sum([len(level) for level in levels]), object)
     cdef bint atomic = all([type(label) in (str, int, float) for label in labels])
@@ -95,10 +106,13 @@ def frozensets(list levels, list labels):
     for rows in levels:
         parent = 0
         for i in range(rows.shape[0]):
-            while length and memcmp(&shorter[parent, 1], &rows[i, 1], length * sizeof(int32_t)):
-                parent += 1
-            itemset = PyFrozenSet_New(sets[first_shorter + parent] if length else ())
-            PySet_Add(itemset, labels[rows[i, length + 1]])
+            if as_tuples:
+                itemset = tuple_of(&rows[i, 1], length + 1, labels)
+            else:
+                while length and memcmp(&shorter[parent, 1], &rows[i, 1], length * sizeof(int32_t)):
+                    parent += 1
+                itemset = PyFrozenSet_New(sets[first_shorter + parent] if length else ())
+                PySet_Add(itemset, labels[rows[i, length + 1]])
             if atomic:  # it can be in no cycle, and the collector would visit millions of them in vain
                 PyObject_GC_UnTrack(<void*>itemset)
             sets[first + i] = itemset

@@ -86,3 +86,10 @@ def test_rules_that_are_sure_to_be_too_many_are_not_listed():
 def test_a_float32_threshold_means_its_digits():
     itemsets = fpgrowth([["tea", "jam"]] * 4 + [["tea"]], 0.5)
     assert len(association_rules(itemsets, min_threshold=np.float32(0.8))) == 2
+
+
+def test_tuples_give_the_same_itemsets_and_rules():
+    tuples = fpgrowth(TABLE, 4 / 70, as_tuples=True)
+    assert tuples["itemsets"].tolist() == [tuple(sorted(itemset)) for itemset in ITEMSETS["itemsets"]]
+    assert tuples["support"].equals(ITEMSETS["support"])
+    assert keyed(association_rules(tuples)) == keyed(association_rules(ITEMSETS))
