@@ -1,11 +1,10 @@
-"""Fits on a Dask cluster, with the kernels and drivers of one machine. It needs the extra `dask`.
+"""Fits on a Dask cluster, with the kernels and drivers of one machine. It needs the extra `dask`."""
 
-_workers.py      runs a function on blocks where they lie, and survives the loss of workers
-_shards.py       turns Dask collections into checked blocks
-_estimator.py    what the estimators share, and _prediction.py their lazy predictions
-_moments.py, _kmeans.py, _logistic.py, _mixture.py, _neighbors.py    drivers' views of sharded rows
-_spread.py       forests and SVMs, whose members each see all rows
-"""
+# _workers.py      runs a function on blocks where they lie, and survives the loss of workers
+# _shards.py       turns Dask collections into checked blocks
+# _estimator.py    what the estimators share, and _prediction.py their lazy predictions
+# _moments.py, _kmeans.py, _logistic.py, _mixture.py, _neighbors.py    drivers' views of sharded rows
+# _spread.py       forests and SVMs, whose members each see all rows
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -186,6 +186,8 @@ _SHARED_DOCS = """n_estimators : int, default=50
         They are 0 and 1 past the last member.
     feature_importances_ : ndarray of shape (n_features_in_,)
         If the members have them.
+    is_categorical_, categories_
+        If the members are decision trees, as in `fastml.tree.DecisionTreeClassifier`.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features_in_,)
         Only if X had column names."""

@@ -20,9 +20,10 @@ _SHARED_DOCS = """learning_rate : float, default=0.1
         The share of the rows drawn for each stage.
     criterion : str, default="deprecated"
         Has no effect.
-    min_samples_split, min_samples_leaf, min_weight_fraction_leaf, max_depth, min_impurity_decrease, \\
-max_features, max_leaf_nodes, ccp_alpha, categorical_features
+    min_samples_split, min_samples_leaf, min_weight_fraction_leaf, max_depth, min_impurity_decrease
         As in `fastml.tree.DecisionTreeRegressor`, but `max_depth` is 3 by default.
+    max_features, max_leaf_nodes, ccp_alpha, categorical_features
+        Likewise.
     init : estimator, "zero" or None, default=None
         Makes the first guess. None is the constant of least loss.
     random_state : int, RandomState or None, default=None

@@ -259,7 +259,13 @@ class _Composite(Kernel):
 
 
 class KernelOperator(_Composite):
-    """The base of `Sum` and `Product`."""
+    """The base of `Sum` and `Product`.
+
+    Parameters
+    ----------
+    k1, k2 : Kernel
+        The operands.
+    """
 
     _operands = ("k1", "k2")
 

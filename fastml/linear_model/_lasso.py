@@ -83,7 +83,9 @@ _ATTRIBUTES = f"""\
 coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
         Targets are fitted apart. With several, the next three attributes have an entry for each.
     intercept_ : float
-    {SHARED_ATTRIBUTES}"""
+    {SHARED_ATTRIBUTES}
+    sparse_coef_ : sparse matrix
+        `coef_` in CSR form, with a row per target."""
 
 
 def relative_weights(sample_weight: Data, n_rows: int) -> Array | None:

@@ -22,7 +22,17 @@ _RULES = {
 
 
 class BiasVariance(NamedTuple):
-    """Means over the test rows. See `bias_variance_decomposition`."""
+    """What `bias_variance_decomposition` returns. Each figure is a mean over the test rows.
+
+    Attributes
+    ----------
+    loss : float
+        The loss of a copy of the model, averaged over the copies.
+    bias : float
+        The loss of the main prediction: the copies' mean, or their commonest label.
+    variance : float
+        The loss of a copy, measured against the main prediction.
+    """
 
     loss: float
     bias: float

@@ -39,7 +39,12 @@ class KNeighborsTransformer(_GraphTransformer, KNeighborsSearch):
     n_neighbors : int, default=5
         With mode="distance" one more is stored, since a fitted row finds itself first.
     algorithm, leaf_size, metric, p, metric_params, n_jobs
-        As in `NearestNeighbors`, which also has the same attributes.
+        As in `NearestNeighbors`.
+
+    Attributes
+    ----------
+    effective_metric_, effective_metric_params_, n_samples_fit_, n_features_in_, feature_names_in_
+        As in `NearestNeighbors`.
     """
 
     def __init__(
@@ -65,7 +70,19 @@ class KNeighborsTransformer(_GraphTransformer, KNeighborsSearch):
 class RadiusNeighborsTransformer(_GraphTransformer, RadiusSearch):
     """Turns rows into the sparse graph of the fitted rows within `radius`.
 
-    The other parameters and the attributes are those of `KNeighborsTransformer`.
+    Parameters
+    ----------
+    mode : {"distance", "connectivity"}, default="distance"
+        Store distances or ones.
+    radius : float, default=1.0
+        How far a row may lie and still be linked.
+    algorithm, leaf_size, p, metric, metric_params, n_jobs
+        As in `NearestNeighbors`.
+
+    Attributes
+    ----------
+    effective_metric_, effective_metric_params_, n_samples_fit_, n_features_in_, feature_names_in_
+        As in `NearestNeighbors`.
     """
 
     def __init__(

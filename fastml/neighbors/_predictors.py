@@ -35,6 +35,7 @@ class KNeighborsClassifier(VotingClassifier, _KNeighborsVoting):
     Parameters
     ----------
     n_neighbors : int, default=5
+        How many rows vote.
     weights : {"uniform", "distance"} or callable, default="uniform"
         "distance" weighs a neighbour by 1 / distance; neighbours at distance 0 take the whole vote.
         A function receives the distances as `kneighbors` returns them, and returns weights of that shape.
@@ -45,14 +46,28 @@ class KNeighborsClassifier(VotingClassifier, _KNeighborsVoting):
     ----------
     classes_ : array, or a list of arrays for several outputs
     outputs_2d_ : bool
-        Whether there are several outputs. The other attributes are those of `NearestNeighbors`.
+        Whether there are several outputs.
+    effective_metric_, effective_metric_params_, n_samples_fit_, n_features_in_, feature_names_in_
+        As in `NearestNeighbors`.
     """
 
 
 class KNeighborsRegressor(VotingRegressor, _KNeighborsVoting):
     """Regression by the mean target of the k nearest rows.
 
-    The parameters are those of `KNeighborsClassifier`, and the attributes those of `NearestNeighbors`.
+    Parameters
+    ----------
+    n_neighbors : int, default=5
+        How many rows are averaged.
+    weights : {"uniform", "distance"} or callable, default="uniform"
+        As in `KNeighborsClassifier`.
+    algorithm, leaf_size, p, metric, metric_params, n_jobs
+        As in `NearestNeighbors`.
+
+    Attributes
+    ----------
+    effective_metric_, effective_metric_params_, n_samples_fit_, n_features_in_, feature_names_in_
+        As in `NearestNeighbors`.
     """
 
 
@@ -62,6 +77,7 @@ class RadiusNeighborsClassifier(VotingClassifier, RadiusSearch):
     Parameters
     ----------
     radius : float, default=1.0
+        How far a row may lie and still vote.
     weights : {"uniform", "distance"} or callable, default="uniform"
         As in `KNeighborsClassifier`. A function receives the distances as `radius_neighbors` returns them.
     outlier_label : label, list of one per output, or "most_frequent", optional
@@ -72,7 +88,10 @@ class RadiusNeighborsClassifier(VotingClassifier, RadiusSearch):
     Attributes
     ----------
     outlier_label_ : list of one label per output, or None
-        The other attributes are those of `KNeighborsClassifier`.
+    classes_, outputs_2d_
+        As in `KNeighborsClassifier`.
+    effective_metric_, effective_metric_params_, n_samples_fit_, n_features_in_, feature_names_in_
+        As in `NearestNeighbors`.
     """
 
     _rules: ClassVar[dict[str, Rule]] = Voting._rules | {
@@ -132,8 +151,19 @@ class RadiusNeighborsClassifier(VotingClassifier, RadiusSearch):
 class RadiusNeighborsRegressor(VotingRegressor, RadiusSearch):
     """Regression by the mean target of the rows within a radius: NaN, with a warning, where there are none.
 
-    The parameters are those of `RadiusNeighborsClassifier` but for `outlier_label`, and the attributes
-    those of `NearestNeighbors`.
+    Parameters
+    ----------
+    radius : float, default=1.0
+        How far a row may lie and still count.
+    weights : {"uniform", "distance"} or callable, default="uniform"
+        As in `RadiusNeighborsClassifier`.
+    algorithm, leaf_size, p, metric, metric_params, n_jobs
+        As in `NearestNeighbors`.
+
+    Attributes
+    ----------
+    effective_metric_, effective_metric_params_, n_samples_fit_, n_features_in_, feature_names_in_
+        As in `NearestNeighbors`.
     """
 
     def __init__(

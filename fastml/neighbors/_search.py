@@ -149,10 +149,10 @@ class NearestNeighbors(KNeighborsSearch, RadiusSearch):
         A hint, which never changes the neighbours. Either tree name asks for the k-d tree, where the
         metric allows it. "auto" measures which would be cheaper.
     leaf_size : int, default=30
-        Accepted for compatibility. The size of a leaf follows from the vector width.
+        Has no effect: the tree's leaves have a fixed size.
     metric : str or callable, default="minkowski"
-        A name from docs/neighbors.md, "precomputed", or a function of two rows. One compiled with
-        Numba's `@njit` runs on all threads.
+        A name from the manual's :doc:`table of metrics </neighbors>`, "precomputed", or a function of two
+        rows. One compiled with Numba's `@njit` runs on all threads.
     p : float, default=2
         The power of the Minkowski metric: 1 is Manhattan, 2 is Euclidean and `inf` is Chebyshev.
     metric_params : dict, optional

@@ -292,7 +292,10 @@ class NuSVC(KernelClassifier):
 
     Attributes
     ----------
-    Those of `SVC`.
+    classes_, class_weight_, support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_
+        As in `SVC`.
+    probA_, probB_, n_iter_, kkt_violation_, duality_gap_, fit_status_, shape_fit_, n_features_in_, feature_names_in_
+        Likewise.
     """
 
     _rules: ClassVar[dict[str, Rule]] = KernelClassifier._rules | {"nu": NU}

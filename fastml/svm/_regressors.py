@@ -129,7 +129,10 @@ class NuSVR(KernelRegressor):
 
     Attributes
     ----------
-    Those of `SVR`.
+    support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_
+        As in `SVR`.
+    n_iter_, kkt_violation_, duality_gap_, fit_status_, shape_fit_, n_features_in_, feature_names_in_
+        Likewise.
     """
 
     _rules: ClassVar[dict[str, Rule]] = KernelMachine._rules | {"C": PENALTY, "nu": NU}
@@ -175,8 +178,10 @@ class OneClassSVM(OutlierMixin, SingleMachine):
     ----------
     offset_ : ndarray of shape (1,)
         The level of `score_samples` at the region's edge, which is `-intercept_`.
-
-    The others are those of `SVR`.
+    support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_
+        As in `SVR`.
+    n_iter_, kkt_violation_, duality_gap_, fit_status_, shape_fit_, n_features_in_, feature_names_in_
+        Likewise.
     """
 
     _rules: ClassVar[dict[str, Rule]] = KernelMachine._rules | {"nu": NU}

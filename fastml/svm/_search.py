@@ -56,8 +56,10 @@ class SVCCV(KernelClassifier):
         The grid, ascending.
     scores_ : ndarray of shape (n_Cs, n_gammas, n_folds)
     best_score_ : float
-
-    The others are those of `SVC`, for the best pair on all rows.
+    classes_, class_weight_, support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_
+        As in `SVC`, for the best pair on all rows.
+    probA_, probB_, n_iter_, kkt_violation_, duality_gap_, fit_status_, shape_fit_, n_features_in_, feature_names_in_
+        Likewise.
     """
 
     _rules: ClassVar[dict[str, Rule]] = KernelClassifier._rules | {
