@@ -5,13 +5,12 @@ from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy import sparse
-from sklearn import get_config
 from sklearn.base import MultiOutputMixin
 from sklearn.utils.metadata_routing import UNUSED
 
 from fastml._native import pool
 from fastml._runtime.estimator import fitting
+from fastml._runtime.formats import public_csr
 from fastml._runtime.inputs import check_matrix, fit_input
 from fastml._runtime.parameters import (
     ARRAY_LIKE,
@@ -286,8 +285,7 @@ class ElasticNet(MultiOutputMixin, DescentModel):
     @property
     def sparse_coef_(self) -> Any:
         """`coef_` in CSR form, with a row per target."""
-        kind = sparse.csr_array if get_config()["sparse_interface"] == "sparray" else sparse.csr_matrix
-        return kind(np.atleast_2d(self.coef_))
+        return public_csr(np.atleast_2d(self.coef_))
 
 
 class Lasso(ElasticNet):

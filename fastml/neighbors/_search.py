@@ -5,10 +5,9 @@ from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.sparse import csr_array, csr_matrix
-from sklearn import get_config
 
 from fastml._runtime.estimator import fitting
+from fastml._runtime.formats import public_csr
 from fastml._runtime.parameters import check_parameters, one_of
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data, Matrix
@@ -32,8 +31,7 @@ class Found(NamedTuple):
     def graph(self, mode: str, n_columns: int) -> Matrix:
         check_parameters("a neighbour graph", {"mode": MODE}, {"mode": mode})
         values = self.distances if mode == "distance" else np.ones(len(self.indices))
-        graph = csr_matrix((values, self.indices, self.indptr), shape=(len(self.indptr) - 1, n_columns))
-        return csr_array(graph) if get_config().get("sparse_interface") == "sparray" else graph
+        return public_csr((values, self.indices, self.indptr), shape=(len(self.indptr) - 1, n_columns))
 
 
 class KNeighborsSearch(NeighborsBase):
