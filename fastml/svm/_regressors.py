@@ -213,9 +213,8 @@ class OneClassSVM(OutlierMixin, SingleMachine):
         start = self._previous_coefficients(1, ids, X.shape[0])
         task = self._task(ids, weights, [[(0, len(ids), 0), (0, 0, 0)]], nu=float(self.nu))
         gram = self._gram(X, ids, weights)
-        task.tol *= min(
-            1.0, float(weights.max() * gram.magnitude[ids].max()) or 1.0
-        )  # the scale of its terms
+        largest_term = float(weights.max() * gram.magnitude[ids].max())
+        task.tol *= min(1.0, largest_term or 1.0)
         task.start = self._outermost_rows(gram, ids, weights) if start is None else start
         self._train(X, task, gram)
         self.offset_ = -self.intercept_
