@@ -5,6 +5,9 @@ out most pairs in a register tile, and exact.pxd decides the rest. A block start
 and steps up, from bytes to floats to direct differences, once the pairs that a screen let through in vain
 have cost more than the step would have. Other metrics go straight to direct differences (fold.pxd).
 
+A pair that passes the byte screen only through its allowance for rounding is set aside. By the end of the pass
+the limits have tightened, and rule out most of those pairs without a look at their rows.
+
 Where the rows spread far along one direction, rows and queries are taken in the order of their heights
 along it. A block then works outwards from its own height, and skips the chunks that are out of reach.
 """
@@ -13,7 +16,7 @@ from libc.math cimport INFINITY, sqrt
 from libc.stdint cimport int8_t, int32_t, uint64_t
 from libc.string cimport memset
 
-from distance.exact cimport squared_between
+from distance.exact cimport prefetch_row, squared_between
 from distance.fold cimport (
     GROUP, GROUP_VECTORS, SQUARED, Metric, fold_metric, lanes_within, mark_directionless, pack_group,
     store_group,
@@ -41,6 +44,7 @@ cdef enum:
     CHUNK_BYTES = 96 << 10  # a chunk of rows stays in the second-level cache while the panels pass
     PRECHECK_WIDTH = 96  # columns from which a float32 look saves most float64 ones
     PAIR_CHUNK = 1024
+    MOST_DOUBTS = 1 << 19  # per block
     FEW_QUERIES = 3  # up to here, a panel would be so empty that pairs are taken one by one
 
 cdef enum Screen:
@@ -64,6 +68,12 @@ cdef struct Job:
 cdef struct Sweep:
     Py_ssize_t begin, end, below, above, start, stop
 
+# A pair that is set aside, and the left side of its byte test. Tighter limits could only raise that.
+cdef struct Doubt:
+    Py_ssize_t position
+    int32_t q
+    float bound
+
 # One block of queries. Arrays of one value per query are padded to whole panels.
 cdef struct Block:
     const Job* job
@@ -79,6 +89,9 @@ cdef struct Block:
     float* reaches
     float* minus_steps
     int32_t* excesses
+    Doubt* doubts
+    Py_ssize_t n_doubts
+    Py_ssize_t room_for_doubts
     Py_ssize_t n_exact
     Py_ssize_t n_vain
 
@@ -120,15 +133,59 @@ cdef inline void update_limit(Block* block, Py_ssize_t q) noexcept nogil:
 cdef inline int confirm(Block* block, Py_ssize_t q, Py_ssize_t position) except -1 nogil:
     cdef const Job* job = block.job
     cdef Py_ssize_t row = row_at(job, position)
-    if block.screen == BYTES and job.rows.single and job.queries.single and job.rows.d >= PRECHECK_WIDTH:
-        if is_beyond(job.queries, query_at(block, q), job.rows, row, block.collectors[q].limit):
-            block.n_vain += 1
-            return 0
     block.n_exact += 1
     if offer(&block.collectors[q], squared_between(job.queries, query_at(block, q), job.rows, row), row):
         update_limit(block, q)
     else:
         block.n_vain += 1
+    return 0
+
+
+cdef void drop_doubts(Block* block) noexcept nogil:
+    """Keeps those that still pass the screen."""
+    cdef Py_ssize_t at, n_kept = 0
+    for at in range(block.n_doubts):
+        block.doubts[n_kept] = block.doubts[at]
+        n_kept += block.doubts[at].bound <= block.limits[block.doubts[at].q]
+    block.n_doubts = n_kept
+
+
+cdef int settle_doubts(Block* block) except -1 nogil:
+    cdef const Job* job = block.job
+    cdef bint precheck = job.rows.single and job.queries.single and job.rows.d >= PRECHECK_WIDTH
+    cdef Doubt doubt
+    cdef Py_ssize_t at
+    drop_doubts(block)
+    for at in range(block.n_doubts):
+        prefetch_row(job.rows, row_at(job, block.doubts[min(at + 2, block.n_doubts - 1)].position))
+        doubt = block.doubts[at]
+        if precheck and is_beyond(
+            job.queries, query_at(block, doubt.q), job.rows, row_at(job, doubt.position),
+            block.collectors[doubt.q].limit,
+        ):
+            block.n_vain += 1
+        else:
+            confirm(block, doubt.q, doubt.position)
+        if not at & 0xFFF:
+            checkpoint()
+    block.n_doubts = 0
+    return 0
+
+
+cdef inline int consider(Block* block, Py_ssize_t q, Py_ssize_t position, float bound) except -1 nogil:
+    """Decides a pair that passed the screen, unless its codes, taken at face value, lie beyond the limit."""
+    cdef float errors
+    if block.screen != BYTES:
+        return confirm(block, q, position)
+    errors = block.job.coded.codings[position].error + block.coded[q].coding.error
+    if not bound + block.reaches[q] * errors > block.limits[q]:
+        return confirm(block, q, position)
+    block.doubts[block.n_doubts] = Doubt(position, q, bound)
+    block.n_doubts += 1
+    if block.n_doubts == block.room_for_doubts:
+        drop_doubts(block)
+        if 4 * block.n_doubts > 3 * block.room_for_doubts:
+            settle_doubts(block)
     return 0
 
 
@@ -149,7 +206,8 @@ cdef int confirm_tile(
             continue
         while pairs:
             v, pairs = lowest_bit(pairs), pairs & (pairs - 1)
-            confirm(block, panel + v % F_PANEL, row + r - r % rows_per_word + v // F_PANEL)
+            v += (r - r % rows_per_word) * F_PANEL
+            consider(block, panel + v % F_PANEL, row + v // F_PANEL, (<const float*>bounds)[v])
     return 0
 
 
@@ -183,7 +241,11 @@ cdef int prepare(Block* block, Screen screen) except -1 nogil:
     cdef Py_ssize_t q, d = job.rows.d, n_words = coded_width(d) // 4 if screen == BYTES else d
     cdef float* work = <float*>take(&block.scratch, 5 * padded_width(d))
     cdef int8_t* codes = <int8_t*>(work + padded_width(d))
+    settle_doubts(block)
     block.screen, block.n_vain = screen, 0
+    if screen == BYTES:
+        block.room_for_doubts = min(block.size * (64 + 12 * job.sink.k), <Py_ssize_t>MOST_DOUBTS)
+        block.doubts = <Doubt*>take(&block.scratch, block.room_for_doubts * sizeof(Doubt))
     if screen == DIRECT:
         block.panels = zeros(block, 2 * d)
         for q in range(block.size):
@@ -331,7 +393,7 @@ cdef int scan_tiles(Block* block, Py_ssize_t start, Py_ssize_t stop) except -1 n
         if block.screen != DIRECT and screen_is_losing(block, sweep.above - sweep.below, stop - start):
             prepare(block, <Screen>(block.screen + 1))
         checkpoint()
-    return 0
+    return settle_doubts(block)
 
 
 cdef int scan_pairs(Block* block, Py_ssize_t q, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
@@ -367,7 +429,7 @@ cdef int scan_block(void* context, Py_ssize_t task, int worker) except -1 nogil:
     cdef Py_ssize_t q, part = task % job.n_parts
     cdef Py_ssize_t start = job.rows.n * part // job.n_parts, stop = job.rows.n * (part + 1) // job.n_parts
     cdef Block block
-    block.job, block.scratch, block.n_exact = job, Scratch(NULL), 0
+    block.job, block.scratch, block.n_exact, block.n_doubts = job, Scratch(NULL), 0, 0
     block.first = task // job.n_parts * job.block_size
     block.size = min(job.block_size, job.queries.n - block.first)
     try:
