@@ -2,6 +2,7 @@
 
 from importlib import import_module
 from importlib.util import find_spec
+from pkgutil import iter_modules
 from typing import TYPE_CHECKING, Any
 
 from fastml._runtime.config import show_config
@@ -21,3 +22,9 @@ def __getattr__(name: str) -> Any:
     if name.isidentifier() and not name.startswith("_") and find_spec(f"fastml.{name}"):
         return import_module(f"fastml.{name}")
     raise AttributeError(f"module 'fastml' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    """Offers the packages for completion before they are imported."""
+    packages = (package.name for package in iter_modules(__path__) if not package.name.startswith("_"))
+    return [*__all__, *packages, *(name for name in globals() if name.startswith("__"))]

@@ -1,5 +1,6 @@
 """Saving and loading."""
 
+import io
 import os
 import zipfile
 from contextlib import nullcontext
@@ -14,6 +15,14 @@ from fastml._storage.encoding import Encoder
 Place = str | os.PathLike[str] | IO[bytes]
 
 
+def _check_place(place: Place, method: str) -> None:
+    is_binary_file = hasattr(place, method) and not isinstance(place, io.TextIOBase)
+    if not (is_binary_file or isinstance(place, str | os.PathLike)):
+        raise TypeError(
+            f"path must be a path or a file that is open in binary mode; got {type(place).__name__}."
+        )
+
+
 def save(model: Any, path: Place) -> None:
     """Write a model to a file of plain arrays, which every later release of fastml will open.
 
@@ -21,6 +30,7 @@ def save(model: Any, path: Place) -> None:
     function is refused with a `TypeError` that names the parameter. A file already at `path` is replaced only
     once the new one is complete. `path` may also be a file that is open for writing bytes.
     """
+    _check_place(path, "write")
     encoder = Encoder()
     description = {"format": FORMAT, "written_by": fastml.__version__, "model": encoder.encode(model)}
     with archive.replacing(path) if isinstance(path, str | os.PathLike) else nullcontext(path) as file:
@@ -33,6 +43,7 @@ def load(path: Place) -> Any:
     A file that is truncated, damaged, of another kind or from a newer release gets a `ValueError`, and one that
     would not fit in memory a `MemoryError`. `path` may also be a seekable file that is open for reading bytes.
     """
+    _check_place(path, "read")
     name = os.fspath(path) if isinstance(path, str | os.PathLike) else "The file"
     with open(path, "rb") if isinstance(path, str | os.PathLike) else nullcontext(path) as file:
         try:

@@ -48,3 +48,10 @@ def test_show_config(capsys):
     fastml.show_config()
     shown = capsys.readouterr().out
     assert all(fact in shown for fact in (fastml.__version__, _native.LEVEL, "threads", "scikit-learn"))
+
+
+def test_dir_offers_the_public_names_alone():
+    offered = {name for name in dir(fastml) if not name.startswith("_")}
+    assert {"save", "load", "svm", "thread_limit"} <= offered
+    assert all(hasattr(fastml, name) for name in offered)
+    assert "import_module" not in offered

@@ -245,3 +245,11 @@ def test_a_generator_that_could_not_be_loaded_is_not_saved():
 def test_routing_requests_stay_with_the_program():
     with sklearn.config_context(enable_metadata_routing=True):
         assert saved(SVC().set_fit_request(sample_weight=True)) == saved(SVC())
+
+
+@pytest.mark.parametrize("place", [None, SVC(), io.StringIO()], ids=["none", "swapped", "text"])
+def test_a_place_that_is_no_path_or_binary_file_is_refused(place):
+    with pytest.raises(TypeError, match="path must be"):
+        fastml.save("model.fastml", place)
+    with pytest.raises(TypeError, match="path must be"):
+        fastml.load(place)
