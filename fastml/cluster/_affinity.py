@@ -132,6 +132,7 @@ class AffinityPropagation(Reporting, ClusterMixin, Estimator):
     damping : float, default=0.5
         The share of its old value that a message keeps, from 0.5 up to 1. More calms oscillations.
     max_iter : int, default=200
+        The most rounds of messages.
     convergence_iter : int, default=15
         Stop once the exemplars have been the same for so many iterations.
     copy : bool, default=True
@@ -141,6 +142,7 @@ class AffinityPropagation(Reporting, ClusterMixin, Estimator):
     affinity : {"euclidean", "precomputed"}, default="euclidean"
         The similarity is minus the squared distance, or else X[i, k]: how well k would represent i.
     verbose : bool, default=False
+        Whether to show the progress.
     random_state : int or RandomState, optional
         Breaks ties between similarities.
 

@@ -24,6 +24,7 @@ class KMeans(CentreModel):
     Parameters
     ----------
     n_clusters : int, default=8
+        The number of clusters.
     init : {"k-means++", "random"}, array of shape (n_clusters, n_features) or callable, default="k-means++"
         The first centres. A function is called as init(X, n_clusters, random_state=...).
     n_init : int or "auto", default="auto"
@@ -36,6 +37,7 @@ class KMeans(CentreModel):
     verbose : int, default=0
         Show the progress, with the inertia.
     random_state : int or RandomState, optional
+        Seeds the first centres.
     copy_x : bool, default=True
         Accepted for compatibility. X is neither changed nor copied.
     algorithm : {"lloyd", "elkan"}, default="lloyd"

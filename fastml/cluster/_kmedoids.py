@@ -51,11 +51,14 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
     Parameters
     ----------
     n_clusters : int, default=8
+        The number of clusters.
     metric : str or callable, default="euclidean"
         As in `fastml.neighbors.NearestNeighbors`. With "precomputed", X[i, j] is the distance from row i to
         the fitted row j, and need not be symmetric.
     metric_params : dict, optional
+        Further arguments of the metric.
     init : {"k-medoids++", "random"} or array of n_clusters row indices, default="k-medoids++"
+        The first medoids.
     n_init : int, default=1
         How many starts to run, keeping the one of least inertia. With sampling, each has a sample of its own,
         which includes the best medoids so far.
@@ -65,6 +68,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         With more rows than this, the medoids are found in a sample of this size. "auto" is as many as have
         their distances fit in 2 GiB, or half the free memory, and all rows of a precomputed matrix.
     random_state : int or RandomState, optional
+        Seeds the first medoids, and the samples.
 
     Attributes
     ----------

@@ -70,6 +70,7 @@ class SpectralClustering(ClusterMixin, Estimator):
     Parameters
     ----------
     n_clusters : int, default=8
+        The number of clusters.
     n_components : int, optional
         How many eigenvectors to cluster; n_clusters by default.
     affinity : str or callable, default="rbf"
@@ -79,6 +80,7 @@ class SpectralClustering(ClusterMixin, Estimator):
     kernel_params : dict, optional
         For a callable kernel.
     n_neighbors : int, default=10
+        How many neighbours each row is linked to, where the affinity is a graph of them.
     assign_labels : {"kmeans", "discretize", "cluster_qr"}, default="kmeans"
         How coordinates become labels. The last two find as many clusters as there are components.
     n_init, verbose

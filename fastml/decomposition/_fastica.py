@@ -85,6 +85,7 @@ class FastICA(LinearDecomposition):
     fun_args : dict, optional
         Keywords for that function, or "alpha", from 1 to 2, for "logcosh".
     max_iter : int, default=200
+        The most fixed-point iterations.
     tol : float, default=1e-4
         Stop once no unmixing vector turns by more than this, as 1 - |cosine|.
     w_init : array-like of shape (n_components, n_components), optional
@@ -92,6 +93,7 @@ class FastICA(LinearDecomposition):
     whiten_solver : {"svd", "eigh"}, default="svd"
         Accepted for compatibility. The method is chosen by cost and conditioning.
     random_state : int or RandomState, optional
+        Seeds the first unmixing matrix, unless `w_init` gives it.
 
     Attributes
     ----------

@@ -63,6 +63,7 @@ class PCA(PrincipalComponents):
     tol : float, default=0.0
         The accuracy at which an iterative method may stop.
     iterated_power : int or "auto", default="auto"
+        With `n_oversamples`, the effort spent on an approximation.
     n_oversamples : int, default=10
         An approximation is at least about as good as that many power iterations on that many spare vectors.
     power_iteration_normalizer : {"auto", "QR", "LU", "none"}, default="auto"

@@ -18,9 +18,11 @@ class TruncatedSVD(LinearDecomposition):
     Parameters
     ----------
     n_components : int, default=2
+        How many singular vectors to keep.
     algorithm : {"randomized", "arpack"}, default="randomized"
         The method is chosen by cost. "randomized" allows an approximation, and "arpack" does not.
     n_iter : int, default=5
+        With `n_oversamples`, the effort spent on an approximation.
     n_oversamples : int, default=10
         An approximation is at least about as good as that many power iterations on that many spare vectors.
     power_iteration_normalizer : {"auto", "QR", "LU", "none"}, default="auto"

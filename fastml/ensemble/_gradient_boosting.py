@@ -33,7 +33,9 @@ _SHARED_DOCS = """learning_rate : float, default=0.1
     warm_start : bool, default=False
         Whether `fit` adds stages to those of the last fit.
     validation_fraction : float, default=0.1
+        The share of the rows held out to decide when to stop.
     n_iter_no_change : int or None, default=None
+        A number turns on early stopping. See `tol`.
     tol : float, default=1e-4
         Given `n_iter_no_change`, the fit stops at the first stage whose loss on the held-out share of the
         rows is not `tol` below that of any of the `n_iter_no_change` stages before it.
@@ -63,6 +65,7 @@ class GradientBoostingRegressor(BoostingRegressor, GradientBoosting):
     Parameters
     ----------
     loss : "squared_error", "absolute_error", "huber" or "quantile", default="squared_error"
+        What the stages lower.
     alpha : float, default=0.9
         The level that the quantile loss estimates, or the share of the residuals that Huber's loss squares.
     {_SHARED_DOCS}

@@ -26,7 +26,9 @@ _SHARED_DOCS = """learning_rate : float, default=0.1
     max_iter : int, default=100
         The most stages.
     max_leaf_nodes : int or None, default=31
+        The most leaves in a tree.
     max_depth : int or None, default=None
+        The most splits above any leaf.
     min_samples_leaf : int, default=20
         Counts rows of positive weight.
     l2_regularization : float, default=0.0
@@ -50,6 +52,7 @@ _SHARED_DOCS = """learning_rate : float, default=0.1
     validation_fraction : float, int or None, default=0.1
         The share or number of rows held out to stop early. With None, the training rows are watched.
     n_iter_no_change : int, default=10
+        The patience of early stopping, in stages.
     tol : float, default=1e-7
         The fit stops once none of the last `n_iter_no_change` scores beats the one before them by `tol`.
     verbose : int, default=0
@@ -81,6 +84,7 @@ class HistGradientBoostingRegressor(BoostingRegressor, HistGradientBoosting):
     Parameters
     ----------
     loss : "squared_error", "absolute_error", "poisson", "gamma" or "quantile", default="squared_error"
+        What the stages lower.
     quantile : float, default=None
         The level that the quantile loss estimates.
     {_SHARED_DOCS}

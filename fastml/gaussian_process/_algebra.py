@@ -23,7 +23,9 @@ class Hyperparameter(namedtuple("Hyperparameter", "name value_type bounds n_elem
     value_type : str
         "numeric".
     bounds : pair of floats, array of shape (n_elements, 2), or "fixed"
+        The range within which a fit may tune it.
     n_elements : int, default=1
+        How many numbers it holds.
     fixed : bool, optional
         Whether fits leave it alone. By default, whether `bounds` is "fixed".
     """
@@ -286,6 +288,7 @@ class Sum(KernelOperator):
     Parameters
     ----------
     k1, k2 : Kernel
+        The operands.
     """
 
     def _compile(self, builder: Builder) -> int:
@@ -307,6 +310,7 @@ class Product(KernelOperator):
     Parameters
     ----------
     k1, k2 : Kernel
+        The operands.
     """
 
     def _compile(self, builder: Builder) -> int:
@@ -328,6 +332,7 @@ class Exponentiation(_Composite):
     Parameters
     ----------
     kernel : Kernel
+        The base.
     exponent : float
         It is never tuned.
     """

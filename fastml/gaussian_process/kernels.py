@@ -105,7 +105,9 @@ class ConstantKernel(StationaryKernelMixin, GenericKernelMixin, _Elementary):
     Parameters
     ----------
     constant_value : float, default=1.0
+        The covariance of any two rows.
     constant_value_bounds : pair of floats or "fixed", default=(1e-5, 1e5)
+        The range within which a fit may tune it.
     """
 
     hyperparameter_constant_value = _tunable("constant_value")
@@ -132,6 +134,7 @@ class WhiteKernel(StationaryKernelMixin, GenericKernelMixin, _Elementary):
     noise_level : float, default=1.0
         The variance of the noise.
     noise_level_bounds : pair of floats or "fixed", default=(1e-5, 1e5)
+        The range within which a fit may tune it.
     """
 
     _in_repr = ("noise_level",)
@@ -153,7 +156,9 @@ class RBF(StationaryKernelMixin, NormalizedKernelMixin, _Elementary):
     Parameters
     ----------
     length_scale : float or array of shape (n_features,), default=1.0
+        The distance over which the covariance fades.
     length_scale_bounds : pair of floats, a pair per feature, or "fixed", default=(1e-5, 1e5)
+        The range within which a fit may tune it.
     """
 
     _in_repr: ClassVar[tuple[str, ...]] = ("length_scale",)
@@ -177,7 +182,9 @@ class Matern(RBF):
     Parameters
     ----------
     length_scale : float or array of shape (n_features,), default=1.0
+        The distance over which the covariance fades.
     length_scale_bounds : pair of floats, a pair per feature, or "fixed", default=(1e-5, 1e5)
+        The range within which a fit may tune it.
     nu : float, default=1.5
         It is never tuned. 0.5 gives exp(-r) and infinity gives `RBF`. These, 1.5 and 2.5 are the fastest.
     """
@@ -206,9 +213,11 @@ class RationalQuadratic(StationaryKernelMixin, NormalizedKernelMixin, _Elementar
     Parameters
     ----------
     length_scale : float or array of shape (n_features,), default=1.0
+        The distance over which the covariance fades.
     alpha : float, default=1.0
         The larger it is, the less the length scales of the mixture vary.
     length_scale_bounds, alpha_bounds : pair of floats or "fixed", default=(1e-5, 1e5)
+        The range within which a fit may tune each.
     """
 
     _in_repr = ("alpha", "length_scale")
@@ -236,8 +245,11 @@ class ExpSineSquared(StationaryKernelMixin, NormalizedKernelMixin, _Elementary):
     Parameters
     ----------
     length_scale : float, default=1.0
+        The smaller it is, the more the function can vary within a period.
     periodicity : float, default=1.0
+        The distance after which the function repeats.
     length_scale_bounds, periodicity_bounds : pair of floats or "fixed", default=(1e-5, 1e5)
+        The range within which a fit may tune each.
     """
 
     _in_repr = ("length_scale", "periodicity")
@@ -267,6 +279,7 @@ class DotProduct(_Elementary):
     sigma_0 : float, default=1.0
         The prior deviation of the intercept.
     sigma_0_bounds : pair of floats or "fixed", default=(1e-5, 1e5)
+        The range within which a fit may tune it.
     """
 
     _in_repr = ("sigma_0",)
@@ -292,8 +305,11 @@ class PairwiseKernel(Kernel):
     Parameters
     ----------
     gamma : float, default=1.0
+        The metric's scale, if it has one.
     gamma_bounds : pair of floats or "fixed", default=(1e-5, 1e5)
+        The range within which a fit may tune it.
     metric : str or callable, default="linear"
+        As in `fastml.metrics.pairwise.pairwise_kernels`.
     pairwise_kernels_kwargs : dict, optional
         The metric's other parameters.
     """

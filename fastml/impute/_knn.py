@@ -42,6 +42,7 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
     missing_values : number, None or pandas.NA, default=nan
         What marks a missing value.
     n_neighbors : int, default=5
+        How many rows are averaged to fill a gap.
     weights : {"uniform", "distance"} or callable, default="uniform"
         As in `fastml.neighbors.KNeighborsClassifier`.
     metric : "nan_euclidean" or callable, default="nan_euclidean"

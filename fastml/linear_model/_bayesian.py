@@ -94,9 +94,11 @@ class BayesianLinearRegression(BayesianRegressor):
     Parameters
     ----------
     prior_mean : float or array of shape (n_features,), default=0.0
+        The coefficients that are expected before any data.
     prior_covariance : float, or array of shape (n_features,) or (n_features, n_features), default=1.0
         One variance for all, one each, or a full matrix. A variance of 0 fixes a coefficient.
     noise_variance : float, default=1.0
+        The variance of a target about the true line, which is taken as known.
     fit_intercept : bool, default=True
         The intercept has a flat prior. To give it a proper one, pass False and add a column of ones.
 

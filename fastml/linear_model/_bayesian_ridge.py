@@ -37,6 +37,7 @@ class BayesianRidge(Reporting, BayesianRegressor):
     Parameters
     ----------
     max_iter : int, default=300
+        The most updates of the two precisions.
     tol : float, default=1e-3
         Iteration stops once the coefficients move by less than this in the 1-norm, both absolutely and
         relative to their size.
@@ -49,9 +50,11 @@ class BayesianRidge(Reporting, BayesianRegressor):
     compute_score : bool, default=False
         Whether to fill `scores_`.
     fit_intercept : bool, default=True
+        Whether to fit an intercept. Without one, the model passes through the origin.
     copy_X : bool, default=True
         Has no effect: X is never changed.
     verbose : bool or int, default=False
+        Whether to show the progress.
 
     Attributes
     ----------

@@ -60,6 +60,7 @@ RULES = {
 
 SHARED_PARAMETERS = """\
 fit_intercept : bool, default=True
+        Whether to fit an intercept. Without one, the model passes through the origin.
     positive : bool, default=False
         Allows no negative coefficient.
     max_iter : int, default=1000
@@ -140,6 +141,7 @@ def enet_path(
     y : array-like of shape (n_samples,) or (n_samples, n_targets)
         The targets of a 2-D y share one support: the l1 norm runs over each feature's Euclidean norm.
     l1_ratio : float, default=0.5
+        The l1 share of the penalty: 1 is the lasso, and 0 is ridge.
     eps : float, default=1e-3
         The ratio of the last alpha of a grid to its first, at which every coefficient is 0.
     alphas : int or array-like, default=100
@@ -227,7 +229,9 @@ class ElasticNet(MultiOutputMixin, DescentModel):
     Parameters
     ----------
     alpha : float, default=1.0
+        The strength of the penalty.
     l1_ratio : float, default=0.5
+        The l1 share of the penalty: 1 is the lasso, and 0 is ridge.
     warm_start : bool, default=False
         Starts from the present `coef_`.
     {SHARED_PARAMETERS}
@@ -296,6 +300,7 @@ class Lasso(ElasticNet):
     Parameters
     ----------
     alpha : float, default=1.0
+        The strength of the penalty.
     warm_start : bool, default=False
         Starts from the present `coef_`.
     {SHARED_PARAMETERS}

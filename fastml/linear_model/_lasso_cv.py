@@ -43,6 +43,7 @@ alphas : int or array-like, default=100
     n_jobs : int, default=None
         Threads. None means every usable core.
     verbose : bool or int, default=False
+        Whether to show the progress.
     {SHARED_PARAMETERS}"""
 
 _ATTRIBUTES = f"""\

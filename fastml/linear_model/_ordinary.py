@@ -23,6 +23,7 @@ class LinearRegression(MultiOutputMixin, LinearRegressor):
     Parameters
     ----------
     fit_intercept : bool, default=True
+        Whether to fit an intercept. Without one, the model passes through the origin.
     copy_X : bool, default=True
         Has no effect: X is never changed.
     tol : float, default=1e-6

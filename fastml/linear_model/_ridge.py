@@ -131,11 +131,13 @@ class Ridge(MultiOutputMixin, LinearRegressor, RidgeModel):
     Parameters
     ----------
     alpha : float or array of shape (n_targets,), default=1.0
+        The factor on the squared length of the coefficients.
     fit_intercept : bool, default=True
         The intercept is not penalised.
     copy_X : bool, default=True
         Has no effect: X is never changed.
     max_iter : int or None, default=None
+        See `tol`.
     tol : float, default=1e-4
         The most iterations, and the relative gradient at which they stop, on large sparse or very wide
         constrained problems. All others are solved directly.

@@ -228,6 +228,7 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, RidgeSearch):
     alphas : array, default=(0.1, 1.0, 10.0)
         The candidates. The first of the best is chosen.
     fit_intercept : bool, default=True
+        Whether to fit an intercept. Without one, the model passes through the origin.
     scoring : str, callable or None, default=None
         None means R^2, or the negative mean squared error where single rows are left out.
     cv : int, splitter, iterable of splits or None, default=None
@@ -235,6 +236,7 @@ class RidgeCV(MultiOutputMixin, LinearRegressor, RidgeSearch):
     gcv_mode : {"auto", "svd", "eigen"} or None, default=None
         Has no effect: the decomposition is chosen by cost and conditioning.
     store_cv_results : bool, default=False
+        Whether to keep each row's result under each alpha, as `cv_results_`.
     alpha_per_target : bool, default=False
         Whether each column of y gets its own alpha. This and `store_cv_results` need leave-one-out.
 

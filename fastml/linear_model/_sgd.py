@@ -32,11 +32,13 @@ class SGDClassifier(StochasticModel, LinearClassifier):
         "hinge", "log_loss", "modified_huber", "squared_hinge", "perceptron", or a loss of `SGDRegressor`
         on targets of -1 and 1. The second and the third give probabilities.
     penalty : {"l2", "l1", "elasticnet"} or None, default="l2"
+        The kind of penalty on the coefficients.
     alpha : float, default=1e-4
         The strength of the penalty. It also sets the "optimal" learning rate.
     l1_ratio : float, default=0.15
         The share of the l1 penalty in "elasticnet".
     fit_intercept : bool, default=True
+        Whether to fit an intercept, which is not penalised.
     max_iter : int, default=1000
         The most epochs of `fit`.
     tol : float or None, default=1e-3
@@ -56,7 +58,9 @@ class SGDClassifier(StochasticModel, LinearClassifier):
         eta0. "adaptive" starts at eta0, and falls fivefold where the others would stop. "pa1" and "pa2" take
         passive-aggressive steps, with eta0 as their aggressiveness.
     eta0 : float, default=0.01
+        The first learning rate, except under "optimal".
     power_t : float, default=0.5
+        The power of the update count by which the "invscaling" rate falls.
     early_stopping : bool, default=False
         Whether epochs are judged by their score on held-out rows, in place of the objective.
     validation_fraction : float, default=0.1
@@ -198,7 +202,9 @@ class SGDRegressor(StochasticModel, LinearRegressor):
     loss : {"squared_error", "huber", "epsilon_insensitive", "squared_epsilon_insensitive"}
         The default is "squared_error".
     learning_rate : str, default="invscaling"
+        The schedule, as in `SGDClassifier`.
     power_t : float, default=0.25
+        The power of the update count by which the "invscaling" rate falls.
     penalty, alpha, l1_ratio, fit_intercept, max_iter, tol, shuffle, verbose, epsilon, random_state, eta0
         As in `SGDClassifier`.
     early_stopping, validation_fraction, n_iter_no_change, warm_start, average, batch_size

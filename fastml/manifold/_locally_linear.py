@@ -43,7 +43,9 @@ class LocallyLinearEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
     Parameters
     ----------
     n_neighbors : int, default=5
+        The size of each row's neighbourhood.
     n_components : int, default=2
+        The number of coordinates.
     reg : float, default=1e-3
         Added to the diagonal of each neighbourhood's Gram matrix, as a share of its trace.
     tol : float, default=1e-6
@@ -60,6 +62,7 @@ class LocallyLinearEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
     random_state : int or RandomState, optional
         Seeds the eigensolver's first vectors.
     n_jobs : int, optional
+        The most threads to use. By default, every usable core.
 
     Attributes
     ----------

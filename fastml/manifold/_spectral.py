@@ -39,6 +39,7 @@ class SpectralEmbedding(Estimator):
     Parameters
     ----------
     n_components : int, default=2
+        The number of coordinates.
     affinity : {"nearest_neighbors", "rbf", "precomputed", "precomputed_nearest_neighbors"} or callable
         What links the rows. With "precomputed", X holds the affinities, and with the last name, distances.
         A function is given X and returns the affinities.
@@ -53,6 +54,7 @@ class SpectralEmbedding(Estimator):
     n_neighbors : int, optional
         Counting the row itself; a tenth of the rows by default, and at least 2.
     n_jobs : int, optional
+        The most threads to use. By default, every usable core.
 
     Attributes
     ----------

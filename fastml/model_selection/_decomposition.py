@@ -96,7 +96,9 @@ def bias_variance_decomposition(
     loss : {"squared_error", "zero_one"}, optional
         By default, zero-one for classifiers and otherwise squared error.
     n_rounds : int, default=200
+        How many copies to fit.
     random_state : int or RandomState, optional
+        Seeds the samples.
     n_jobs : int, optional
         Rounds to run at once through joblib, as in `cross_validate`. It does not change the result.
 

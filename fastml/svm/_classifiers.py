@@ -218,6 +218,7 @@ class SVC(KernelClassifier):
     max_iter : int, default=-1
         The most steps per machine. With -1, only a hopeless problem is cut short.
     decision_function_shape : {"ovr", "ovo"}, default="ovr"
+        With over two classes, `decision_function` has a column for each class, or for each pair.
     break_ties : bool, default=False
         Whether decision values settle a tied vote. Otherwise the first class wins.
     random_state : int, RandomState or None, default=None

@@ -70,6 +70,7 @@ class SVR(KernelRegressor):
     Parameters
     ----------
     C : float, default=1.0
+        The cost of each unit by which a row lies outside the tube.
     epsilon : float, default=0.1
         The half-width of the tube, in the units of y.
     kernel, degree, gamma, coef0, tol, shrinking, cache_size, verbose, max_iter, warm_start
@@ -124,6 +125,7 @@ class NuSVR(KernelRegressor):
     nu : float in (0, 1], default=0.5
         At most this share of the weight lies outside the tube, and at least this share in support vectors.
     C : float, default=1.0
+        The cost of each unit by which a row lies outside the tube.
     kernel, degree, gamma, coef0, shrinking, tol, cache_size, verbose, max_iter, warm_start
         As in `SVR`.
 
