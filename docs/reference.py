@@ -27,8 +27,6 @@ Every estimator also has scikit-learn's `get_params`, `set_params` and metadata 
 per sample and a column per feature, y holds the rows' targets, and `sample_weight` says how many times each row
 counts. `fit` and `partial_fit` return the estimator.
 
-.. list-table::
-
 {rows}
 
 .. toctree::
@@ -109,7 +107,7 @@ def write_pages(app: Sphinx) -> None:
     pages = {name: "\n\n".join(module_page(module)) + "\n" for name, module in modules.items()}
     summaries = {name: " ".join(module.__doc__.split("\n\n")[0].split()) for name, module in modules.items()}
     pages["index"] = INDEX.format(
-        rows="\n".join(f"   * - :mod:`{name}`\n     - {summary}" for name, summary in summaries.items()),
+        rows="\n".join(f":mod:`{name}`\n   {summary}" for name, summary in summaries.items()),
         names="\n".join(f"   {name.removeprefix('fastml.')} <{name}>" for name in modules),
     )
     folder = Path(app.srcdir, "api")
