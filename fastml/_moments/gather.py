@@ -16,6 +16,7 @@ from fastml._runtime.types import Array, Matrix
 
 DENSE_ENOUGH = 0.2  # the share of stored values from which dense tiles outrun sparse products
 SMALLEST_EIGENVALUE = 1e-6  # of a correlation matrix whose Cholesky factor is accurate enough
+SMALLEST_VALUE = 1e-150  # whose square, and the spread about it, keep their digits
 
 
 def moments(
@@ -63,7 +64,11 @@ def class_moments(
     labels = np.ascontiguousarray(labels, np.intp)
     if labels.shape != X.shape[:1] or labels.min() < 0 or labels.max() >= n_classes:
         raise ValueError(f"Each row needs a label from 0 to {n_classes - 1}.")
-    return _gather(X, None, weights, labels, n_classes, form, pooled, thread_count(n_jobs))
+    classes = _gather(X, None, weights, labels, n_classes, form, pooled, thread_count(n_jobs))
+    is_flat = all(each.squares.max() < SMALLEST_VALUE**2 for each in classes)
+    if is_flat and 0 < float(max(X.max(), -X.min())) < SMALLEST_VALUE:
+        raise ValueError("The values in X are so small that their squares underflow float64. Scale it up.")
+    return classes
 
 
 def _gather(

@@ -11,6 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from fastml._runtime.types import Array, Data
 
 _COUNTING_RANGE = 1 << 16  # integer labels below this are encoded by counting rather than sorting
+_SMALLEST_NORMAL = np.finfo(np.float64).smallest_normal
 
 
 def check_target(
@@ -56,7 +57,7 @@ def encode_labels(y: Array) -> tuple[Array, Array]:
 
 
 def check_weights(sample_weight: Data, n_rows: int) -> Array | None:
-    """A float64 copy of the weights, which are finite, non-negative and not all zero. None stays None."""
+    """A float64 copy of the weights, which are non-negative, with a finite total above 0. None stays None."""
     if sample_weight is None:
         return None
     if np.ma.is_masked(sample_weight):
@@ -70,8 +71,12 @@ def check_weights(sample_weight: Data, n_rows: int) -> Array | None:
         raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n_rows,)}: one weight per row.")
     if weights.min() < 0:
         raise ValueError("Negative values in data passed to `sample_weight`: weights must be 0 or more.")
-    if not weights.any():
+    with np.errstate(over="ignore"):
+        total = weights.sum()
+    if total == 0:
         raise ValueError("Every weight in sample_weight is zero.")
+    if not _SMALLEST_NORMAL <= total < np.inf:
+        raise ValueError(f"sample_weight adds up to {total:.3g}, beyond the range of float64. Rescale it.")
     return weights
 
 

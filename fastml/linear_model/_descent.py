@@ -25,6 +25,7 @@ GRAM_FOR_ONE_FIT = 256  # columns up to which the moments cost less than the pas
 GRAM_FOR_A_PATH = 2000  # likewise for many penalties, at the end of which most columns have joined
 SPARSE_ENTRY_COST = 8  # in entries of a Gram matrix
 FLAT_ALPHA = 1e-15  # stands in for a grid where no penalty changes the solution
+SMALLEST_SLOPE = 1e-150
 
 
 @dataclass(frozen=True)
@@ -92,10 +93,13 @@ class Problem(ABC):
         """Geometric, from the smallest alpha at which every coefficient is 0."""
         if l1_ratio == 0:
             raise ValueError("With l1_ratio=0 no alpha zeroes the coefficients. Give `alphas` as an array.")
+        require_memory(24 * int(size), f"A grid of {size:,} alphas")
         slopes = np.array([self.correlations(target) for target in range(len(self.target_means))])
         steepest = slopes.max() if positive else np.hypot.reduce(slopes, axis=0, initial=0).max()
         if steepest <= 0:
             return np.full(size, FLAT_ALPHA)
+        if steepest < SMALLEST_SLOPE:
+            raise ValueError("X or y is so small that its squares underflow float64. Scale it up.")
         return steepest * (1 + 1e-14) / l1_ratio * eps ** (np.arange(size) / max(size - 1, 1))
 
 

@@ -47,7 +47,7 @@ class Solution(NamedTuple):
 def _order(gaps: Array, by_gap: bool, rng: np.random.Generator) -> Array:
     if not by_gap or not 0 < gaps.sum() < math.inf:
         return rng.permutation(len(gaps))
-    visits = np.floor(np.cumsum(gaps) * (len(gaps) / gaps.sum()) + rng.random()).astype(np.intp)
+    visits = np.floor(np.cumsum(gaps / gaps.sum()) * len(gaps) + rng.random()).astype(np.intp)
     visits[1:] -= visits[:-1].copy()
     return rng.permutation(np.repeat(np.arange(len(gaps)), visits))
 

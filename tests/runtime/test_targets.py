@@ -70,3 +70,9 @@ def test_weights():
 def test_bad_weights(weights):
     with pytest.raises(ValueError, match="sample_weight"):
         check_weights(weights, 2)
+
+
+@pytest.mark.parametrize("weight", [1e308, 5e-324])
+def test_weights_whose_total_leaves_float64(weight):
+    with pytest.raises(ValueError, match="sample_weight adds up"):
+        check_weights(weight, 2)
