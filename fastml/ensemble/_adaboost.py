@@ -127,6 +127,7 @@ class AdaBoost(Members, Reporting, Estimator, ABC):
         learner, y, weights = self._learner(X, y, sample_weight)
         floor = np.where(weights > 0, SMALLEST_SHARE, 0)
         members: list[Any] = []
+        require_memory(16 * int(self.n_estimators), f"n_estimators={self.n_estimators}")
         says, errors = np.zeros(self.n_estimators), np.ones(self.n_estimators)
         first_seed = seed_of(self.random_state)
         progress = self._progress(self.n_estimators, "rounds")

@@ -64,7 +64,8 @@ class KNeighborsTransformer(_GraphTransformer, KNeighborsSearch):
 
     def transform(self, X: Data) -> Matrix:
         """A CSR matrix of shape (n_queries, n_samples_fit_), each row in order of distance."""
-        return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)
+        k = self.n_neighbors and self.n_neighbors + (self.mode == "distance")
+        return self.kneighbors_graph(X, k, self.mode)
 
 
 class RadiusNeighborsTransformer(_GraphTransformer, RadiusSearch):

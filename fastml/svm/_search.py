@@ -9,6 +9,7 @@ from sklearn.model_selection import check_cv
 
 from fastml._runtime.class_weights import Labelled, check_labelled
 from fastml._runtime.estimator import fitting
+from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import ARRAY_LIKE, CALLABLE, NONE, Rule, instance, integer, one_of
 from fastml._runtime.types import Array, Data, Matrix
 from fastml.svm._classifiers import SVC, KernelClassifier
@@ -103,6 +104,8 @@ class SVCCV(KernelClassifier):
         """Search the grid, then fit to all rows. `groups` goes to the splitter."""
         X = self._training_input(X)
         data = check_labelled(self, y, sample_weight, X.shape[0])
+        n_Cs, n_gammas = (np.size(grid) if np.ndim(grid) else int(grid) for grid in (self.Cs, self.gammas))
+        require_memory(64 * n_Cs * n_gammas, "The grid of Cs and gammas")
         self.Cs_ = np.logspace(*C_DECADES, self.Cs) if np.ndim(self.Cs) == 0 else _grid("Cs", self.Cs)
         self.C_ = float(self.Cs_[0])
         task = self._pairs_task(data)

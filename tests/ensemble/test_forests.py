@@ -1,3 +1,4 @@
+import cProfile
 import pickle
 
 import numpy as np
@@ -153,3 +154,12 @@ def test_letter(kind, data_dir):
     letter = np.load(data_dir / "letter.npz")
     X, y = letter["X"], letter["y"]
     assert kind(30, random_state=0).fit(X[:16000], y[:16000]).score(X[16000:], y[16000:]) > 0.95
+
+
+def test_one_row_costs_no_python_per_tree():
+    X, y = np.random.default_rng(0).random((200, 8)), np.arange(200) % 2
+    forest = RandomForestClassifier(100, random_state=0).fit(X, y)
+    forest.predict(X[:1])
+    with cProfile.Profile() as profile:
+        forest.predict(X[1:2])
+    assert sum(entry.callcount for entry in profile.getstats()) < len(forest)
