@@ -21,7 +21,6 @@ myst_heading_anchors = 3
 
 add_module_names = False
 autodoc_typehints = "none"
-autodoc_preserve_defaults = True
 autosummary_generate = False
 numpydoc_show_class_members = False
 toc_object_entries = False
