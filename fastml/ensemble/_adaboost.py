@@ -15,7 +15,7 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validate_data
 
-from fastml._native import pool
+from fastml._runtime.blocks import map_slices, slices
 from fastml._runtime.estimator import Estimator, derived, fitting
 from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import NONE, RANDOM_STATE, Rule, check_parameters, integer, one_of, real
@@ -364,13 +364,12 @@ class AdaBoostRegressor(RegressorMixin, AdaBoost):
 
 def _weighted_medians(values: Array, weights: Array) -> Array:
     """In each row, the least value at or below which half of the weight lies."""
-    medians, step = np.empty(len(values)), max(1, MEDIAN_BLOCK // values.shape[1])
+    medians = np.empty(len(values))
 
-    def find(block: int) -> None:
-        rows = slice(block * step, (block + 1) * step)
+    def find(rows: slice) -> None:
         order = values[rows].argsort(axis=1)
         running, within = weights.take(order).cumsum(axis=1), np.arange(len(order))
         medians[rows] = values[rows][within, order[within, (running >= running[:, -1:] / 2).argmax(axis=1)]]
 
-    pool.run(find, -(-len(values) // step), thread_count())
+    map_slices(find, slices(len(values), values.shape[1], MEDIAN_BLOCK), thread_count())
     return medians
