@@ -133,11 +133,9 @@ class ColumnProblem(Problem):
             if n >= 2**31:
                 raise ValueError("A sparse X for coordinate descent must have fewer than 2**31 rows.")
             X = X.tocsc()
-            values, indices, starts = (
-                X.data,
-                X.indices.astype(np.int32, copy=False),
-                X.indptr.astype(np.int64),
-            )
+            values = X.data
+            indices = X.indices.astype(np.int32, copy=False)
+            starts = X.indptr.astype(np.int64)
         elif X.flags.f_contiguous and weights.all():
             values = X.T
         else:
