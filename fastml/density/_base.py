@@ -9,6 +9,7 @@ from sklearn.base import DensityMixin
 
 from fastml._distance.frame import safe_multiplier
 from fastml._moments import moments
+from fastml._moments.bulk import strays, widened_columns
 from fastml._runtime.estimator import Estimator
 from fastml._runtime.parameters import check_parameters, integer
 from fastml._runtime.targets import check_weights
@@ -49,6 +50,21 @@ def column_spreads(X: Array, weights: Array | None, size: float) -> Array:
     shares = None if weights is None else weights / weights.max()
     variances = moments(X if multiplier == 1 else X * multiplier, shares, form="diagonal").covariance(ddof=0)
     return np.sqrt(variances) / multiplier * (math.sqrt(size / (size - 1)) if size >= 2 else 1)
+
+
+def bulk_spreads(
+    X: Array, weights: Array | None, size: float
+) -> tuple[Array, dict[int, tuple[float, float]]]:
+    """`column_spreads` without stray values; and for each column that has some, the range of the others."""
+    spreads, ranges = column_spreads(X, weights, size), {}
+    for column in widened_columns(X, spreads).tolist():
+        if (stray := strays(X[:, column], weights)) is not None:
+            values = X[~stray, column]
+            spreads[column] = column_spreads(
+                values[:, None], None if weights is None else weights[~stray], size
+            )[0]
+            ranges[column] = float(values.min()), float(values.max())
+    return spreads, ranges
 
 
 def metric_parameters(

@@ -4,12 +4,14 @@ import math
 
 import numpy as np
 
+from fastml._distance.matrices import slices
 from fastml._native import grid
 from fastml._native.rows import Rows
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array
 
 WORD_LIMIT = 2**63
+BLOCK_VALUES = 1 << 17  # of bin numbers, in hand at once
 
 
 def column_ranges(X: Array) -> tuple[Array, Array]:
@@ -56,7 +58,10 @@ class Grid:
     def keys_of(self, cells: Array) -> Array:
         """The keys for rows of bin numbers."""
         firsts = np.searchsorted(self.words, np.arange(self.n_words))
-        return self._joined(np.add.reduceat(cells * self.strides, firsts, axis=1))
+        words = np.empty((len(cells), self.n_words), np.int64)
+        for rows in slices(len(cells), len(self.sizes), BLOCK_VALUES):
+            words[rows] = np.add.reduceat(cells[rows] * self.strides, firsts, axis=1)
+        return self._joined(words)
 
     def _split(self, keys: Array) -> Array:
         return keys[:, None] if self.n_words == 1 else keys.view(">i8").reshape(len(keys), self.n_words)
@@ -67,7 +72,10 @@ class Grid:
 
     def cells_of(self, keys: Array) -> Array:
         """The bin numbers of cells."""
-        return self._split(keys)[:, self.words] // self.strides % self.sizes
+        cells = self._split(keys).astype(np.int64, copy=False).take(self.words, axis=1)
+        cells //= self.strides
+        cells %= self.sizes
+        return cells
 
     def corners(self, cells: Array) -> tuple[Array, Array]:
         """The lower corners and the widths of cells."""

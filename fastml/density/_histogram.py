@@ -8,13 +8,14 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from fastml._distance.matrices import slices
 from fastml._runtime.estimator import derived, fitting
 from fastml._runtime.inputs import fit_input, predict_input
 from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import ARRAY_LIKE, NONE, Rule, check_parameters, integer, one_of, real
 from fastml._runtime.types import Array, Data
-from fastml.density._base import Density, column_spreads, draw_rows, sample_size, weighted_rows
-from fastml.density._grid import Grid, column_ranges
+from fastml.density._base import Density, bulk_spreads, draw_rows, sample_size, weighted_rows
+from fastml.density._grid import BLOCK_VALUES, Grid, column_ranges
 
 SCOTT = 3.5  # bin widths are this many standard deviations, times n^(-1 / (d + 2))
 MOST_RULED_BINS = 1 << 16  # per column
@@ -29,7 +30,7 @@ class HistogramDensity(Density):
     ----------
     bins : int, "scott" or sequence, default="scott"
         The number of equal bins in each column. A sequence has an entry per column: a number, or rising edges.
-        "scott" sets each column's from its spread and the number of rows.
+        "scott" sets each column's from its spread and the number of rows, and gives stray values outer bins.
     range : array of shape (2,) or (n_features, 2), optional
         Where equal bins begin and end. By default, at the extremes of the rows.
     smoothing : float, default=0
@@ -89,25 +90,30 @@ class HistogramDensity(Density):
 
     def _edges(self, X: Array, weights: Array | None) -> list[Array]:
         d, (lows, highs) = X.shape[1], self._limits(X)
-        with np.errstate(all="ignore"):
-            if not np.isfinite(spans := highs - lows).all():
+        with np.errstate(over="ignore"):
+            if not np.isfinite(highs - lows).all():
                 raise ValueError("The range of a column of X overflows float64.")
-            if isinstance(self.bins, str):
-                size = sample_size(len(X), weights)
-                widths = SCOTT * column_spreads(X, weights, size) * size ** (-1 / (d + 2))
-                bins = (
-                    np.where(widths > 0, np.ceil(spans / widths), 1)
-                    .clip(1, MOST_RULED_BINS)
-                    .astype(int)
-                    .tolist()
-                )
-            else:
-                bins = [self.bins] * d if isinstance(self.bins, Integral) else list(self.bins)
+        if isinstance(self.bins, str):
+            return self._ruled_edges(X, weights, lows, highs)
+        bins = [self.bins] * d if isinstance(self.bins, Integral) else list(self.bins)
         if len(bins) != d:
             raise ValueError(
                 f"bins has {len(bins)} entries for {d} columns. Give one column's edges as [edges]."
             )
         return [_column_edges(*column) for column in zip(bins, lows, highs, strict=True)]
+
+    def _ruled_edges(self, X: Array, weights: Array | None, lows: Array, highs: Array) -> list[Array]:
+        size, edges = sample_size(len(X), weights), []
+        with np.errstate(all="ignore"):
+            spreads, bulks = bulk_spreads(X, weights, size)
+        for column, width in enumerate((SCOTT * spreads * size ** (-1 / (X.shape[1] + 2))).tolist()):
+            ends = low, high = float(lows[column]), float(highs[column])
+            if parted := column in bulks and self.range is None:
+                low, high = bulks[column][0], min(math.nextafter(bulks[column][1], math.inf), high)
+            bins = math.ceil(min((high - low) / width, MOST_RULED_BINS)) if width > 0 else 1
+            equal = _column_edges(max(bins, 1), low, high)
+            edges.append(np.union1d(equal, ends) if parted else equal)
+        return edges
 
     @derived
     def _table(self) -> "_Table":
@@ -162,7 +168,9 @@ class _Table:
         self.spans = grid.edges[grid.starts[1:] - 1] - self.lows
         self.empty = math.log(smoothing) - np.log(self.spans).sum() if smoothing else -math.inf
         log_total = math.log(counts.max()) + math.log((counts / counts.max()).sum())
-        self.logs = np.log(counts) - log_total - np.log(grid.corners(cells)[1]).sum(axis=1)
+        self.logs = np.log(counts) - log_total
+        for rows in slices(len(cells), len(grid.sizes), BLOCK_VALUES):
+            self.logs[rows] -= np.log(grid.corners(cells[rows])[1]).sum(axis=1)
         if smoothing:
             self.logs = np.logaddexp(self.logs + math.log1p(-smoothing), self.empty)
         self.by_key = None

@@ -104,7 +104,7 @@ class BaseGaussianHMM(BaseHMM):
         extra = MIN_COVAR * variances if self.min_covar is None else np.full(len(variances), self.min_covar)
         if self._is_matrix:
             correlated = np.where(scales == sample.scales, scales, 0)
-            overall = sample.rows.T @ sample.rows / len(sample.rows) * np.outer(correlated, correlated)
+            overall = sample.bulk.T @ sample.bulk / len(sample.rows) * np.outer(correlated, correlated)
             np.fill_diagonal(overall, variances + extra)
         else:
             overall = variances + extra if self.covariance_type == "diag" else np.mean(variances + extra)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml._moments.bulk import strays, widened_columns
 from fastml._runtime.types import Array
 from fastml.cluster._lloyd import LocalPartition, lloyd
 from fastml.cluster._points import Points
@@ -19,14 +20,16 @@ FEW_ROWS = 256  # of the sample, which are enough for a quartile
 NARROW = 0.01  # standard deviations. If the quartiles are closer, outliers have made the variance
 NOISE_MARGIN = 1e4  # a variance this far above a small step's square is that of outliers, or of far states
 LEAST_SHARE = 1e-12  # of a column's variance, below which steps may be only rounding
+FARTHEST = 1e100  # standard deviations, so that k-means can square a stray value
 
 
 class Sample(NamedTuple):
-    """Rows in standard units, with 0 for a missing value."""
+    """Rows in standard units, with 0 for a missing value. Stray values have no part in those units."""
 
     rows: Array
     origin: Array
     scales: Array  # standard deviations. A constant column takes the largest, and is never 0
+    bulk: Array  # `rows`, with 0 for a stray value too
 
     @classmethod
     def of(cls, X: Array, n_centres: int, rng: np.random.RandomState | None) -> "Sample":
@@ -46,16 +49,21 @@ class Sample(NamedTuple):
                 f"Column {seen.any(axis=0).argmin()} of X is all NaN, so nothing can be learnt of it."
             )
         rows, seen = rows[seen.any(axis=1)].astype(np.float64), seen[seen.any(axis=1)]
-        anchor, counts = np.fmax.reduce(rows), seen.sum(axis=0)
-        with np.errstate(over="ignore", invalid="ignore"):
-            rows = np.where(seen, rows - anchor, 0)
-            shift = rows.sum(axis=0) / counts
-            rows = (rows - shift) * seen
-            scales = np.sqrt(np.einsum("ij,ij->j", rows, rows) / counts)
+        centred, origin, scales = _standardise(rows, seen)
         if not np.isfinite(scales).all():
             raise ValueError("The variance of a column of X overflows float64. Scale X down.")
+        usual = seen.copy()
+        for column in widened_columns(rows, scales):
+            if (stray := strays(rows[:, column])) is not None:
+                usual[stray, column] = False
+        if (far := usual != seen).any():
+            centred, origin, scales = _standardise(rows, usual)
         scales[scales == 0] = scales.max() or 1.0
-        return cls(rows / scales, anchor + shift, scales)
+        standard = bulk = centred / scales
+        if far.any():
+            reach = FARTHEST * scales
+            standard = np.where(far, (rows - origin).clip(-reach, reach) / scales, bulk)
+        return cls(standard, origin, scales, bulk)
 
     def bulk_scales(self) -> Array:
         """The standard deviations, or the interquartile ranges where those are far smaller."""
@@ -70,6 +78,16 @@ class Sample(NamedTuple):
         steps.sort(axis=0)
         quartiles = steps[(steps < np.inf).sum(axis=0) // 4, np.arange(len(self.scales))]
         return self.scales**2 * np.maximum(np.minimum(NOISE_MARGIN * quartiles, 1), LEAST_SHARE)
+
+
+def _standardise(rows: Array, counted: Array) -> tuple[Array, Array, Array]:
+    """The `counted` values less their mean, with 0 for the others; that mean; and their standard deviation."""
+    anchor, counts = np.fmax.reduce(rows, where=counted, initial=-np.inf), counted.sum(axis=0)
+    with np.errstate(over="ignore", invalid="ignore"):
+        rows = np.where(counted, rows - anchor, 0)
+        shift = rows.sum(axis=0) / counts
+        rows = (rows - shift) * counted
+        return rows, anchor + shift, np.sqrt(np.einsum("ij,ij->j", rows, rows) / counts)
 
 
 def _extremes(X: Array, which: Array) -> list[int]:

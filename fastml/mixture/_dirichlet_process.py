@@ -9,11 +9,13 @@ from sklearn.base import DensityMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from fastml._distance.matrices import slices
 from fastml._gaussian import Gaussians, gather, log_determinants, precision_factors
+from fastml._moments.bulk import strays, widened_columns
 from fastml._native.gibbs import Sampler
 from fastml._runtime.counters import count
 from fastml._runtime.estimator import Estimator, derived, fitting
-from fastml._runtime.inputs import fit_input, predict_input
+from fastml._runtime.inputs import fit_input, largest_magnitude, predict_input
 from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import RANDOM_STATE, VERBOSE, Rule, integer
 from fastml._runtime.progress import Reporting
@@ -22,7 +24,7 @@ from fastml.mixture._em import State, check_draw_count
 from fastml.mixture._prior import PRIOR_RULES, Prior
 from fastml.mixture._rows import TrainingRows
 
-QUERY_CHUNK = 1 << 18  # densities held at a time
+QUERY_CHUNK = 1 << 18  # values held at a time
 LONGEST_REACH = 1e75  # of a row, in the prior's standard deviations
 
 
@@ -34,6 +36,21 @@ def _independent_columns(covariance: Array) -> Array:
     floored = covariance[np.ix_(varying, varying)]
     precision_factors("tied", floored)
     return varying[floored.diagonal() == covariance.diagonal()[varying]]
+
+
+def _without_strays(rows: TrainingRows) -> TrainingRows:
+    """One row with a stray value would make the default prior too wide to tell the other clusters apart."""
+    variances, kept = rows.sample_covariance().diagonal(), np.ones(rows.n, bool)
+    for column in widened_columns(rows.X, np.sqrt(variances)):
+        if (stray := strays(rows.X[:, column])) is not None:
+            kept &= ~stray
+    if kept.all() or kept.sum() <= rows.d:
+        return rows
+    bulk = TrainingRows(rows.X[kept], None, "full", 0)
+    # A column that varies only in the other rows must stay in the likelihood.
+    flat = np.flatnonzero(bulk.whole.scatters[0].diagonal() == 0)
+    bulk.whole.scatters[0, flat, flat] = variances[flat] * bulk.n
+    return bulk
 
 
 class _Predictive:
@@ -83,7 +100,7 @@ class DirichletProcessMixture(DensityMixin, Reporting, Estimator):
     mean_precision_prior : float, optional
         How many rows the prior mean is worth: 0.01 by default.
     mean_prior : array-like of shape (n_features,), optional
-        The mean of X by default.
+        By default the mean of X. Like that of `covariance_prior`, it leaves out rows with a stray value, such as a sentinel.
     degrees_of_freedom_prior : float, optional
         Of the inverse-Wishart prior, above n_features - 1. n_features + 2 by default.
     covariance_prior : array-like of shape (n_features, n_features), optional
@@ -157,7 +174,7 @@ class DirichletProcessMixture(DensityMixin, Reporting, Estimator):
         if self.n_draws > self.n_sweeps:
             raise ValueError(f"n_draws={self.n_draws} cannot exceed n_sweeps={self.n_sweeps}.")
         require_memory(
-            4 * rows.n * (self.n_draws + 4 * rows.d + 12) + 16 * self.n_sweeps, "The sampler and its draws"
+            4 * rows.n * (self.n_draws + 2 * rows.d + 12) + 16 * self.n_sweeps, "The sampler and its draws"
         )
         sampler, log_jacobian = self._sampler(rows)
         draws, joints, sizes = np.empty((self.n_draws, rows.n), np.int32), [], []
@@ -176,6 +193,7 @@ class DirichletProcessMixture(DensityMixin, Reporting, Estimator):
             if progress.step(attributes, clusters=sampler.k, log_joint=joints[-1]):
                 break
         count("gaussian densities", rows.n * sum(sizes))
+        del sampler  # and its copy of the rows
         self.__dict__.update(attributes())
         self.draws_, self.n_iter_ = draws[: max(draw + 1, 0)], len(joints)
         self.log_joints_, self.cluster_counts_ = np.array(joints), np.array(sizes)
@@ -183,7 +201,7 @@ class DirichletProcessMixture(DensityMixin, Reporting, Estimator):
 
     def _sampler(self, rows: TrainingRows) -> tuple[Sampler, float]:
         """It works where the prior has mean 0 and scale I. Also returns the log Jacobian of that change."""
-        prior = Prior.resolve(self, rows, alpha=1.0, kappa=0.01, nu=rows.d + 2)
+        prior = Prior.resolve(self, _without_strays(rows), alpha=1.0, kappa=0.01, nu=rows.d + 2)
         self._columns = columns = (
             _independent_columns(prior.scatter) if self.covariance_prior is None else np.arange(rows.d)
         )
@@ -191,8 +209,10 @@ class DirichletProcessMixture(DensityMixin, Reporting, Estimator):
             prior.scatter[0, 0] = 1
         self.__dict__.update(prior.attributes())
         factor = precision_factors("tied", prior.scatter[np.ix_(columns, columns)])
-        whitened = np.ascontiguousarray((rows.X[:, columns] - prior.mean[columns]) @ factor)
-        if not abs(whitened).max() < LONGEST_REACH:
+        whitened = np.empty((rows.n, len(columns)))
+        for block in slices(rows.n, rows.d, QUERY_CHUNK):
+            np.matmul(rows.X[block, columns] - prior.mean[columns], factor, out=whitened[block])
+        if not largest_magnitude(whitened) < LONGEST_REACH:
             raise ValueError("X is too far from mean_prior, on the scale of covariance_prior.")
         seed = check_random_state(self.random_state).randint(2**63, dtype=np.int64)
         sampler = Sampler(whitened, prior.alpha, prior.kappa, prior.nu - rows.d + len(columns), seed)

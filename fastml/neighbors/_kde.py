@@ -18,7 +18,7 @@ from fastml._runtime.parameters import BOOLEAN, DICT, NONE, Rule, check_paramete
 from fastml._runtime.types import Array, Data
 from fastml.density._base import (
     Density,
-    column_spreads,
+    bulk_spreads,
     draw_rows,
     metric_parameters,
     sample_size,
@@ -107,7 +107,7 @@ class KernelDensity(Density):
     def _by_rule(self, metric: Metric, X: Array, weights: Array | None) -> float:
         """Gives the kernel, along each axis, the rule's multiple of the data's standard deviation."""
         size, d = sample_size(len(X), weights), X.shape[1]
-        spreads = column_spreads(X if type(metric) is Metric else metric.embed(X), weights, size)
+        spreads = bulk_spreads(X if type(metric) is Metric else metric.embed(X), weights, size)[0]
         spread = math.hypot(*spreads) / math.sqrt(d) or 1.0
         factor = (size if self.bandwidth == "scott" else size * (d + 2) / 4) ** (-1 / (d + 4))
         return factor * spread / KERNELS[self.kernel].spread(d)
