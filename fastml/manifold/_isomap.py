@@ -22,13 +22,13 @@ from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import NONE, Rule, integer, one_of, real
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data, Matrix
-from fastml._spectral.leading import largest, times, with_signs_fixed
+from fastml._spectral.leading import with_signs_fixed
 from fastml.manifold._geodesics import connected, fill_geodesics
+from fastml.manifold._scaling import classical_scaling
 from fastml.neighbors import NearestNeighbors
 
-NEGLIGIBLE = 1e-12  # of the largest eigenvalue: a smaller one gives a coordinate of zeros
 CACHED_VALUES = 1 << 15
-BLOCK_WIDTH = 8  # a product with fewer vectors takes as long to read the matrix
+SINGLE_RANGE = 1e-6  # of the eigenvalues, for float32 distances to place new rows along every axis
 
 
 class Isomap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
@@ -135,7 +135,9 @@ class Isomap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         distances = np.empty((n, n))
         fill_geodesics((tails, heads, lengths * self._unit), distances, n_threads)
         self._decompose(distances, n_threads)
-        self.dist_matrix_ = distances.astype(X.dtype, copy=False)
+        values = self._eigenvalues
+        graded = ((values > 0) & (values < SINGLE_RANGE * values[0])).any()
+        self.dist_matrix_ = distances if graded else distances.astype(X.dtype, copy=False)
         self.embedding_ = (self._eigenvectors * np.sqrt(self._eigenvalues) / self._unit).astype(
             X.dtype, copy=False
         )
@@ -143,11 +145,8 @@ class Isomap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     def _decompose(self, distances: Array, n_threads: int) -> None:
         """Finds the eigenpairs, and takes `_unit` back out of the distances."""
-        n, k, blocks = (
-            len(distances),
-            self.n_components,
-            slices(len(distances), len(distances), CACHED_VALUES),
-        )
+        n = len(distances)
+        blocks = slices(n, n, CACHED_VALUES)
         self._mean_squares = np.empty(n)
 
         def square(block: int) -> None:
@@ -159,19 +158,11 @@ class Isomap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             np.multiply(np.sqrt(rows, out=rows), 1 / self._unit, out=rows)
 
         pool.run(square, len(blocks), n_threads)
-        constant, rng = np.full((n, 1), n**-0.5), np.random.RandomState(0)
-        values, vectors = largest(
-            lambda V: times(distances, V) / -2,
-            k,
-            constant,
-            rng,
-            self.tol,
-            self.max_iter,
-            BLOCK_WIDTH,
-            NEGLIGIBLE,
+        centre = distances[self._mean_squares.argmin()]
+        self._eigenvalues, vectors = classical_scaling(
+            distances, centre, self.n_components, self.tol, self.max_iter
         )
         pool.run(restore, len(blocks), n_threads)
-        self._eigenvalues = np.where(values > NEGLIGIBLE * values[0], values, 0)
         self._eigenvectors = with_signs_fixed(vectors)
 
     def fit_transform(self, X: Data, y: Data = None) -> Array:
@@ -192,14 +183,20 @@ class Isomap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def _projection(self) -> tuple[Array, Array, Array]:
         """The distances; and the axes and origin that take their squares to coordinates."""
         n, distances = self.nbrs_._index.n_rows, np.asarray(self.dist_matrix_)
-        if distances.shape != (n, n) or self._eigenvectors.shape != (n, self._eigenvalues.size):
+        shapes = distances.shape, self._eigenvectors.shape, self._mean_squares.shape
+        if shapes != ((n, n), (n, self._eigenvalues.size), (n,)):
             raise ValueError(f"dist_matrix_ has shape {distances.shape}, but {n} rows were fitted.")
         roots = np.sqrt(self._eigenvalues)
         axes = self._eigenvectors * np.divide(
             -0.5 / self._unit, roots, out=np.zeros(len(roots)), where=roots > 0
         )
         dtype = np.float32 if distances.dtype == np.float32 else np.float64
-        return np.require(distances, dtype, ("C", "A")), axes, self._mean_squares @ axes
+        centre = (
+            self._mean_squares.argmin()
+        )  # a central row fixes the origin: an outlier would round the means
+        origin = np.square(distances[centre] * np.float64(self._unit)) @ axes
+        origin -= self._eigenvectors[centre] * roots / self._unit
+        return np.require(distances, dtype, ("C", "A")), axes, origin
 
     def transform(self, X: Data) -> Array:
         """Place new rows by their distances to the fitted ones, through their neighbours among those."""

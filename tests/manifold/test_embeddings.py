@@ -249,3 +249,24 @@ def test_new_rows_are_placed_alike_in_extreme_units(unit):
     model = LocallyLinearEmbedding(n_neighbors=10, random_state=0)
     expected = model.fit(X).transform(new)
     assert_same_up_to_signs(model.fit(X * unit).transform(new * unit), expected, 1e-4)
+
+
+@pytest.mark.parametrize("n", [60, 300])
+@pytest.mark.parametrize(("far", "dtype"), [(1e9, np.float64), (1e9, np.float32), (1e11, np.float64)])
+def test_an_outlier_costs_isomap_only_one_coordinate(n, far, dtype):
+    X = np.vstack([np.random.default_rng(0).random((n, 3)) * [10, 5, 2], [far, 0, 0]]).astype(dtype)
+    model = Isomap(n_neighbors=10).fit(X)
+    # In the limit, the outlier's own direction is taken out of the inner products of the others.
+    paths, centring = model.dist_matrix_, np.eye(n) - 1 / n
+    along = centring @ (paths[n, :n] - paths[n, :n].min())
+    values, vectors = np.linalg.eigh(-centring @ paths[:n, :n] ** 2 @ centring / 2 - np.outer(along, along))
+    found, expected = model.embedding_[:n, 1], vectors[:, -1] * np.sqrt(values[-1])
+    assert abs(found - np.sign(found @ expected) * expected).max() < 1e-3
+    assert abs(model.transform(X[:n])[:, 1] - found).max() < 1e-3
+
+
+@pytest.mark.parametrize("far", [[[1e37, 0]], [[1e10, 0], [-1e10, 0]]])
+def test_isomap_warns_of_coordinates_that_rounding_hides(far):
+    X = np.vstack([np.random.default_rng(0).random((200, 2)), far])
+    with pytest.warns(UserWarning, match="so far from the rest"):
+        assert not Isomap(n_neighbors=10, n_components=3).fit_transform(X)[:, -1].any()
