@@ -14,6 +14,7 @@ from fastml._runtime.counters import count
 from fastml._runtime.memory import require_memory
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Matrix
+from fastml.svm._given import KernelMatrix
 from fastml.svm._kernels import Formula, Kernel, compiled_kernel, lookup_kernel, suits_single
 from fastml.svm._layout import SHORT_NORM, Table
 
@@ -124,7 +125,11 @@ class PrecomputedExpansion(Expansion):
         super().__init__(n_outputs)
         self.terms, self.first, self.last = terms, ids.min(initial=0), ids.max(initial=0)
 
+    def row_values(self, X: Matrix) -> int:
+        return X.shape[1] if isinstance(X, KernelMatrix) else 1
+
     def exact(self, X: Matrix) -> Array:
+        X = X[:]  # which computes a KernelMatrix
         if self.first < 0 or self.last >= X.shape[1]:
             raise ValueError(f"support_ points outside the {X.shape[1]} columns of the kernel matrix.")
         return finite(self.terms(lookup_kernel(X), len(X), thread_count()))

@@ -110,20 +110,28 @@ def lookup_kernel(matrix: Array) -> BoundKernel:
     return BoundKernel(Formula(KINDS.index("precomputed"), LOOKUP_COST), table, table)
 
 
+def requested_kernel(block: Callable[[Array, Array], Array], n_rows: int, n_pivots: int) -> BoundKernel:
+    """block(rows, pivots) gives the entries for arrays of their numbers, in float64 and C order."""
+
+    def callback(row_ids: bytes, pivot_ids: bytes) -> Array:
+        return block(np.frombuffer(row_ids, np.intp), np.frombuffer(pivot_ids, np.intp))
+
+    formula = Formula(KINDS.index("callback"), CALLBACK_COST, callback=callback)
+    return BoundKernel(formula, Table(np.empty((n_rows, 0)), 0), Table(np.empty((n_pivots, 0)), 0))
+
+
 def compiled_kernel(function: Any, rows: Array, pivots: Array) -> BoundKernel:
     """K(row, pivot) = function(rows[row], pivots[pivot]), for an `@njit` function."""
     fill = block_filler(function)
 
-    def block(row_ids: bytes, pivot_ids: bytes) -> Array:
-        A, B = rows[np.frombuffer(row_ids, np.intp)], pivots[np.frombuffer(pivot_ids, np.intp)]
-        out = np.empty((len(A), len(B)))
-        fill(A, B, out)
+    def block(row_ids: Array, pivot_ids: Array) -> Array:
+        out = np.empty((len(row_ids), len(pivot_ids)))
+        fill(rows[row_ids], pivots[pivot_ids], out)
         if not np.isfinite(out).all():
             raise ValueError("The `kernel` function returned NaN or infinity.")
         return out
 
-    formula = Formula(KINDS.index("callback"), CALLBACK_COST, callback=block)
-    return BoundKernel(formula, Table(rows, 0), Table(pivots, 0))
+    return requested_kernel(block, len(rows), len(pivots))
 
 
 def given_gram(kernel: BoundKernel, diagonal: Array, cost: float) -> Gram:

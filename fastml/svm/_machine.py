@@ -33,6 +33,7 @@ from fastml.svm._expansion import (
     PrecomputedExpansion,
     evaluator,
 )
+from fastml.svm._given import KernelMatrix, kernel_values, n_items
 from fastml.svm._kernels import Gram, Kernel
 from fastml.svm._layout import Layout
 from fastml.svm._training import Formulation, Result, Task, warn_of_trouble
@@ -98,14 +99,12 @@ class KernelMachine(Reporting, Estimator):
         return {"sparse": False if given or compiled else "csr", "narrow": not compiled}
 
     def _training_input(self, X: Data) -> Matrix:
-        """The checked rows, or else the whole kernel matrix."""
+        """The checked rows, or else their kernel matrix."""
         if self._takes_matrices:
             self.__dict__.pop("n_features_in_", None)
             self.__dict__.pop("feature_names_in_", None)
-            n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
-            require_memory(8 * n_rows**2, "The kernel matrix", "An @njit kernel of two rows needs none.")
             self._training_rows = X.copy() if hasattr(X, "copy") else X
-            self.shape_fit_ = getattr(X, "shape", (n_rows,))
+            self.shape_fit_ = getattr(X, "shape", (n_items(X),))
             return self._call_kernel(X)
         self.__dict__.pop("_training_rows", None)
         X = fit_input(self, X, **self._input_options(X))
@@ -114,13 +113,13 @@ class KernelMachine(Reporting, Estimator):
         self.shape_fit_ = X.shape
         return X
 
-    def _call_kernel(self, X: Data) -> Array:
-        matrix = self.kernel(X, self._training_rows)
-        matrix = check_matrix(matrix.toarray() if issparse(matrix) else matrix, "kernel")
-        expected = (X.shape[0] if hasattr(X, "shape") else len(X), self.shape_fit_[0])
-        if matrix.shape != expected:
-            raise ValueError(f"The `kernel` function returned shape {matrix.shape}, expected {expected}.")
-        return matrix
+    def _call_kernel(self, X: Data) -> Matrix:
+        """The kernel between X and the training rows: an array, if that fits in the cache."""
+        n_bytes = 8 * n_items(X) * self.shape_fit_[0]
+        if n_bytes > self.cache_size * 2**20:
+            return KernelMatrix(self.kernel, X, self._training_rows)
+        require_memory(n_bytes, "The kernel matrix", "Try a smaller cache_size.")
+        return kernel_values(self.kernel, X, self._training_rows)
 
     def _layout(self, X: Matrix, ids: Array) -> Layout:
         """The origin may move if the kernel ignores it, or if it is linear and the coefficients sum to 0."""
@@ -152,6 +151,9 @@ class KernelMachine(Reporting, Estimator):
             return _kernels.given_gram(
                 _kernels.compiled_kernel(self.kernel, X, X), bound, _kernels.CALLBACK_COST
             )
+        if isinstance(X, KernelMatrix):
+            requested = _kernels.requested_kernel(X.block, *X.shape)
+            return _kernels.given_gram(requested, X.diagonal(), _kernels.CALLBACK_COST)
         if self.kernel == "precomputed" or self._takes_matrices:
             return _kernels.given_gram(_kernels.lookup_kernel(X), X.diagonal(), _kernels.LOOKUP_COST)
         layout = self._layout(X, ids)

@@ -187,3 +187,22 @@ def test_an_outlier_does_not_lower_C(kernel, distance):
     model = SVC(kernel=kernel, gamma=0.3, coef0=1, C=100).fit(X, y)
     assert np.abs(model.dual_coef_).max() == 100
     assert kkt_violation(model, X, y) <= model.tol
+
+
+@pytest.mark.parametrize("container", [np.array, list, scipy.sparse.coo_array])
+@pytest.mark.parametrize("model", [SVC(tol=1e-6), SVR(tol=1e-6), OneClassSVM(tol=1e-6)], ids=repr)
+def test_a_plain_kernel_function_stays_within_the_cache(model, container, monkeypatch):
+    X, sizes = np.random.default_rng(0).normal(size=(500, 3)), []
+    y = np.digitize(X[:, 0] * X[:, 1], [-0.3, 0.3])
+
+    def kernel(A, B):
+        A, B = (rows.toarray() if scipy.sparse.issparse(rows) else np.array(rows) for rows in (A, B))
+        sizes.append(len(A) * len(B))
+        return np.exp(-np.square(A[:, None] - B).sum(axis=2))
+
+    monkeypatch.setattr("fastml.svm._expansion.SLAB_BYTES", 1)
+    found = clone(model).set_params(kernel=kernel, cache_size=0.5).fit(container(X), y)
+    method = "predict" if isinstance(model, SVR) else "decision_function"
+    expected = getattr(clone(model).set_params(gamma=1).fit(X, y), method)(X)
+    np.testing.assert_allclose(getattr(found, method)(container(X)), expected, atol=1e-4)
+    assert 8 * max(sizes) <= 0.5 * 2**20
