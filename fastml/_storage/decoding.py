@@ -23,7 +23,6 @@ from fastml._storage.classes import class_named
 from fastml._storage.encoding import COLLECTIONS, LEFT_OUT
 
 SPARSE_KINDS = ("csr_array", "csr_matrix", "csc_array", "csc_matrix")
-MERSENNE_WORDS = 624
 
 
 class Decoder:
@@ -90,8 +89,7 @@ class Decoder:
 
     def _read_random_state(self, content: Any) -> np.random.RandomState:
         state, generator = self.decode(content), np.random.RandomState(0)
-        if not 0 <= state["state"]["pos"] <= MERSENNE_WORDS:  # NumPy would read there unchecked
-            raise ValueError("a random generator's position is out of range")
+        foreign.check_generator_state(state)
         generator.set_state(state)
         return generator
 

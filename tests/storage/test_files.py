@@ -7,17 +7,18 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
-import sklearn
+import sklearn.svm
 from sklearn import preprocessing
 from sklearn.compose import TransformedTargetRegressor, make_column_selector, make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.feature_selection import SelectFromModel, SelectKBest, VarianceThreshold
+from sklearn.feature_selection import RFE, SelectFromModel, SelectKBest, VarianceThreshold
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import StratifiedKFold
 from sklearn.pipeline import make_pipeline
+from sklearn.random_projection import SparseRandomProjection
 
 import fastml
-from fastml._storage import archive
+from fastml._storage import archive, foreign
 from fastml.ensemble import RandomForestClassifier
 from fastml.impute import KNNImputer
 from fastml.neighbors import KNeighborsClassifier
@@ -253,3 +254,27 @@ def test_a_place_that_is_no_path_or_binary_file_is_refused(place):
         fastml.save("model.fastml", place)
     with pytest.raises(TypeError, match="path must be"):
         fastml.load(place)
+
+
+def test_the_state_of_a_step_is_checked_on_load():
+    X = np.random.default_rng(0).random((30, 40))
+    projection = SparseRandomProjection(3, random_state=0).fit(X)
+    projection.components_.indices[0] = 40
+    splines, scaler = preprocessing.SplineTransformer().fit(X[:, :1]), preprocessing.StandardScaler().fit(X)
+    splines.bsplines_[0].c = splines.bsplines_[0].c[:1]
+    scaler.transform = None
+    for step, message in (
+        (projection, "malformed sparse"),
+        (splines, "inconsistent"),
+        (scaler, "replace 'transform'"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            reloaded(make_pipeline(step, KNNImputer()))
+
+
+def test_a_step_cannot_hold_a_model_with_unchecked_state():
+    step = RFE(sklearn.svm.SVC(kernel="linear")).fit(np.eye(4), [0, 1, 0, 1])
+    content, refused = foreign.to_bytes(step)
+    assert refused == ["SVC"]
+    with pytest.raises(ValueError, match="holds a SVC"):
+        foreign.from_bytes(content)
