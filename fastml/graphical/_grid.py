@@ -25,6 +25,7 @@ from fastml.graphical._undirected import Field
 MAX_PIXELS = 2**31 - 1
 NODE_BYTES = 84  # of the flow network and the labels, per pixel, at most
 ROUNDING = 1e-13  # of a sum of energies, relative to the largest
+HARD_RATIO = 1e6  # of an edge's energy to the usual unary one, from which its rounding may hide real gains
 WINDOW_PIXELS = 4096
 _TRIPLES_PER_BLOCK = 1 << 18
 
@@ -154,26 +155,39 @@ class MarkovGrid(Field):
             The most cycles over the labels. Reaching it gives a ConvergenceWarning.
         """
         check_options("graph_cut", max_iter=max_iter)
-        unary, pairwise, weights = self._arrays
-        n_labels, negligible = len(pairwise), self._negligible_gain
-        require_memory(NODE_BYTES * len(unary), "The flow network")
+        n_labels, negligible = len(self._arrays[1]), self._negligible_gain
+        require_memory(NODE_BYTES * math.prod(self.shape), "The flow network")
         state = None if evidence is None else self._names.observe(evidence)
         labels = self._start(state, None if init is None else self._complete(init, "init"))
-        shape = self.shape
-        if len(shape) == 1:
-            shape, weights = (*shape, 1), None if weights is None else np.vstack([weights, weights])
-        first_label, max_moves = (1, 1) if n_labels == 2 else (0, max_iter * n_labels)
-        settled, n_moves, n_paths = expansion.expand(
-            shape, unary, pairwise, weights, state, labels, first_label, max_moves, negligible, thread_count()
-        )
-        count("minimum cuts", n_moves)
-        count("augmenting paths", n_paths)
-        if not settled and n_labels > 2:
+        if n_labels == 2:
+            self._expand(state, labels, 1, 1, negligible)
+            return labels.reshape(self.shape)
+        moves_left, energy = max_iter * n_labels, math.inf
+        while True:
+            settled, n_moves = self._expand(state, labels, 0, moves_left, negligible)
+            if not (settled and self._has_hard_edges and (lower := self._energy(labels)) < energy):
+                break
+            moves_left, energy = moves_left - n_moves, lower
+        if not settled:
             message = (
                 f"Alpha-expansion was still lowering the energy after {max_iter} cycles. Raise max_iter."
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return labels.reshape(self.shape)
+
+    def _expand(
+        self, state: Array | None, labels: Array, first_label: int, max_moves: int, negligible: float
+    ) -> tuple[bool, int]:
+        """Improves `labels`. Returns whether the last cycle's gains were negligible, and the number of moves."""
+        (unary, pairwise, weights), shape = self._arrays, self.shape
+        if len(shape) == 1:
+            shape, weights = (*shape, 1), None if weights is None else np.vstack([weights, weights])
+        settled, n_moves, n_paths = expansion.expand(
+            shape, unary, pairwise, weights, state, labels, first_label, max_moves, negligible, thread_count()
+        )
+        count("minimum cuts", n_moves)
+        count("augmenting paths", n_paths)
+        return settled, n_moves
 
     def _start(self, state: Array | None, init: Array | None) -> Array:
         """Labels of finite energy that agree with the evidence. The exact cut for two labels starts from 0."""
@@ -212,6 +226,14 @@ class MarkovGrid(Field):
     @derived
     def _forbids(self) -> bool:
         return bool(self._arrays[0].max() == math.inf)
+
+    @derived
+    def _has_hard_edges(self) -> bool:
+        """Whether some energies are so large, as for a constraint, that only the energy itself shows progress."""
+        unary = self._arrays[0]
+        spreads = np.ptp(unary[:: 1 + len(unary) // WINDOW_PIXELS].clip(max=1e300), axis=1)
+        largest = self._negligible_gain / ROUNDING
+        return bool(largest / HARD_RATIO > np.median(spreads))
 
     @derived
     def _negligible_gain(self) -> float:

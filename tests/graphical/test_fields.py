@@ -262,3 +262,15 @@ def test_a_grid_owns_its_arrays_and_checks_labels():
     for bad in (labels + 3, labels.T, labels / 2, labels - 9, np.full((5, 6), -1), {(5, 0): 0}):
         with pytest.raises(ValueError, match=r"Labels must|no state|no variable"):
             field.graph_cut(init=bad)
+
+
+@pytest.mark.parametrize("hard", [1e15, 1e30])
+def test_hard_edges_do_not_end_alpha_expansion_early(hard):
+    unary = np.random.RandomState(0).randn(20, 20, 5)
+
+    def cut(weight):
+        weights = [np.ones((19, 20)), np.ones((20, 19))]
+        weights[0][3:6, 3:9] = weight
+        return MarkovRandomField.grid(unary, 0.8, weights).graph_cut()
+
+    np.testing.assert_array_equal(cut(hard), cut(1e4))
