@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.stats
-from scipy.special import gammaln, xlog1py, xlogy
+from scipy.special import betaln, gammaln, xlog1py, xlogy
 from sklearn.utils import check_array
 
 from fastml._runtime.parameters import check_parameters, integer, real
@@ -52,11 +52,16 @@ def _dirichlet_mode(concentration: Array) -> Array:
     return excess / excess.sum()
 
 
+def _log_rising(starts: Array, steps: Array) -> float:
+    """The sum of log Gamma(start + step) / Gamma(start), which does not cancel after many observations."""
+    starts, steps = starts[steps > 0], steps[steps > 0]
+    return float((gammaln(steps) - betaln(starts, steps)).sum())
+
+
 def _log_evidence(concentration: Array, counts: Array) -> float:
-    before, after = (
-        gammaln(each).sum() - gammaln(each.sum()) for each in (concentration, concentration + counts)
+    return _log_rising(concentration, counts) - _log_rising(
+        concentration.sum(keepdims=True), counts.sum(keepdims=True)
     )
-    return float(after - before)
 
 
 def _categories(given: Data, size: int) -> Array:

@@ -226,7 +226,13 @@ class NormalInverseWishartPrior:
         shape = self.scatter * (spread / degrees)
         if not np.ndim(self.mean):
             return scipy.stats.t(degrees, self.mean, math.sqrt(shape))
-        return scipy.stats.multivariate_t(self.mean, shape, degrees)
+        try:
+            return scipy.stats.multivariate_t(self.mean, shape, degrees)
+        except np.linalg.LinAlgError:
+            raise ValueError(
+                "SciPy's multivariate_t refuses columns that are nearly collinear or in very unlike units. "
+                "Scale them alike, or take a row's predictive log density from log_evidence([row])."
+            ) from None
 
     def mean_distribution(self) -> Any:
         """The belief about the mean, as a `scipy.stats.t` or `multivariate_t`."""

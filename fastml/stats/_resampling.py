@@ -43,7 +43,21 @@ class SamplingError:
         return self.bias**2 + self.variance
 
 
-def _around(reference: Data, replicates: Array) -> SamplingError:
+def _stacked(values: list[Any], like: Any) -> Array:
+    """pandas results are matched with `like` by label, since `value_counts`, say, changes their order."""
+    if hasattr(like, "reindex_like"):
+        values = [value.reindex_like(like) if hasattr(value, "reindex_like") else value for value in values]
+    if len({np.shape(value) for value in values if not isinstance(value, float)}) > 1:
+        raise ValueError("statistic must give a result of the same shape for every sample.")
+    return np.array(values, np.float64)
+
+
+def _around(reference: Data, values: list[Any]) -> SamplingError:
+    replicates = _stacked(values, reference if np.ndim(reference) else values[0])
+    if np.shape(reference) not in ((), replicates.shape[1:]):
+        raise ValueError(
+            f"The truth or reference has the shape {np.shape(reference)}, and the statistic {replicates.shape[1:]}."
+        )
     reference = np.asarray(reference, np.float64)[()]
     return SamplingError(
         reference, (replicates - reference).mean(axis=0), replicates.var(axis=0, ddof=1), replicates
@@ -65,7 +79,9 @@ def _takes_axis(statistic: Any) -> bool:
         return False
 
 
-def _replicates(statistic: Any, samples: list[Any], count: int, rows_of: Callable[[Array], Array]) -> Array:
+def _replicates(
+    statistic: Any, samples: list[Any], count: int, rows_of: Callable[[Array], Array]
+) -> list[Any]:
     """The statistic on `count` resamples. rows_of(their numbers) gives a row of positions for each."""
     flat = all(type(each) is np.ndarray and each.ndim == 1 for each in samples)
     vectorised = flat and _takes_axis(statistic) and np.ndim(statistic(*samples)) == 0
@@ -77,7 +93,7 @@ def _replicates(statistic: Any, samples: list[Any], count: int, rows_of: Callabl
             values.extend(statistic(*(each.take(resamples) for each in samples), axis=1))
         else:
             values.extend(statistic(*(each.take(rows, axis=0) for each in samples)) for rows in resamples)
-    return np.array(values, np.float64)
+    return values
 
 
 def bootstrap(
@@ -89,7 +105,8 @@ def bootstrap(
     ----------
     statistic : callable
         statistic(*data) gives a number or an array. If it gives a number for flat arrays and has an `axis`
-        parameter, as NumPy's reductions do, it gets many resamples in each call.
+        parameter, as NumPy's reductions do, it gets many resamples in each call. pandas results are matched by
+        label, with NaN for a label that a resample lacks.
     *data : arrays or pandas objects
         With an observation in each row. Their rows are drawn together.
     n_resamples : int, default=1000
@@ -115,7 +132,9 @@ def jackknife(statistic: Any, *data: Data) -> SamplingError:
     kept = np.arange(n - 1)
     replicates = _replicates(statistic, samples, n, lambda left_out: kept + (kept >= left_out[:, None]))
     plain = _around(statistic(*samples), replicates)
-    return SamplingError(plain.reference, (n - 1) * plain.bias, (n - 1) ** 2 / n * plain.variance, replicates)
+    return SamplingError(
+        plain.reference, (n - 1) * plain.bias, (n - 1) ** 2 / n * plain.variance, plain.replicates
+    )
 
 
 def simulate(
@@ -136,7 +155,4 @@ def simulate(
     """
     check_parameters("simulate", _RULES, locals())
     rng = check_random_state(random_state)
-    replicates = np.array([statistic(draw(rng)) for _ in range(n_resamples)], np.float64)
-    if np.shape(truth) not in ((), replicates.shape[1:]):
-        raise ValueError(f"truth has the shape {np.shape(truth)}, and the statistic {replicates.shape[1:]}.")
-    return _around(truth, replicates)
+    return _around(truth, [statistic(draw(rng)) for _ in range(n_resamples)])

@@ -113,3 +113,15 @@ def test_normal_inverse_gamma_posterior_on_a_grid():
 def test_bad_input_is_explained(call, cause):
     with pytest.raises(ValueError, match=cause):
         call()
+
+
+def test_evidence_keeps_its_digits_after_many_observations():
+    assert stats.BetaPrior(3e15, 1e15).log_evidence([1, 1, 0]) == pytest.approx(
+        np.log(0.75**2 * 0.25), abs=1e-12
+    )
+    assert stats.DirichletPrior([1e14, 1e14, 2e14]).log_evidence([2]) == pytest.approx(np.log(0.5), abs=1e-12)
+
+
+def test_students_t_in_unlike_units_names_the_way_out():
+    with pytest.raises(ValueError, match="log_evidence"):
+        stats.NormalInverseWishartPrior([0, 0], 1, 3, [1e-12, 1e12]).predictive()

@@ -69,3 +69,17 @@ def test_depth_trades_bias_for_variance():
     )
     assert stump.bias > deep.bias
     assert stump.variance < deep.variance
+
+
+def test_labelled_results_are_matched_by_label():
+    votes = pd.Series(["a"] * 51 + ["b"] * 49)
+    found = stats.bootstrap(
+        lambda each: each.value_counts(normalize=True), votes, n_resamples=50, random_state=0
+    )
+    expected = stats.bootstrap(lambda each: (each == "a").mean(), votes, n_resamples=50, random_state=0)
+    assert_allclose(found.replicates[:, 0], expected.replicates)
+
+
+def test_a_statistic_of_changing_shape_is_refused():
+    with pytest.raises(ValueError, match="same shape"):
+        stats.bootstrap(np.unique, np.arange(20), random_state=0)
