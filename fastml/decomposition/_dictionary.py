@@ -41,7 +41,7 @@ from fastml.decomposition._sparse_coding import (
     warn_if_unfinished,
 )
 
-UNUSED = 1e-10  # an atom with less than this share of the largest usage is replaced
+UNUSED = 1e-10  # an atom with less than this share of the median usage is replaced
 SEED_ROWS = 4096  # the first atoms are the principal directions of at most this many rows
 SEED_ENTRIES = 1 << 21
 WARM_UP_STEPS = 100
@@ -148,7 +148,9 @@ class _Learning(Reporting, Coding):
     ) -> tuple[Array, Array]:
         """New atoms, and the indices of the unused ones. Those are drawn anew, and their statistics zeroed."""
         atoms, used = atoms.copy(), usage.diagonal()
-        unused = np.flatnonzero(used <= UNUSED * used.max())
+        unused = np.flatnonzero(
+            used <= UNUSED * np.sort(used)[(len(used) - 1) // 2]
+        )  # the largest may be an outlier's
         if len(unused):
             atoms[unused] = _drawn_atoms(X, len(unused), rng)
             usage[unused] = usage[:, unused] = pulls[unused] = 0

@@ -178,3 +178,10 @@ def test_partial_fits_equal_one_pass():
     model.components_ = model.components_[:5]
     with pytest.raises(ValueError, match="components_"):
         model.partial_fit(X)
+
+
+def test_an_outlier_does_not_make_the_other_atoms_count_as_unused():
+    rng = np.random.default_rng(0)
+    X = np.vstack([np.eye(5)[rng.integers(4, size=200)] * rng.uniform(2, 4, (200, 1)), [0, 0, 0, 0, 1e9]])
+    model = DictionaryLearning(5, alpha=0.1, dict_init=np.eye(5), max_iter=3, random_state=0).fit(X)
+    np.testing.assert_allclose(model.components_, np.eye(5), atol=1e-9)
