@@ -126,7 +126,7 @@ class Problem:
         summary = reduce(Moments.merge, self.map_blocks(of_block))
         return (summary if self.fit_intercept else summary.about_zero()).squares
 
-    def centred(self, summary: Moments, columns: slice = slice(None)) -> Array:
+    def centred(self, summary: Moments, columns: slice | Array = slice(None)) -> Array:
         """A dense copy of these columns of X, centred and multiplied by the roots of the weights."""
         origin, offset = (part[: self.n_columns][columns] for part in (summary.origin, summary.offset))
         require_memory(8 * len(self.Y) * len(origin), "A centred copy of X")

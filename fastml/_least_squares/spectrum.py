@@ -110,7 +110,9 @@ class WideSpectrum(Spectrum):
         return self.dual.coef(self.left, self.squares, self.right, gains)
 
     def axes(self) -> Array:
-        return self.dual.combine((self.left / np.sqrt(self.squares)).T) if self.right is None else self.right
+        if self.right is None:
+            return self.dual.combine((self.left / np.sqrt(self.squares)).T)
+        return self.right(np.eye(len(self.squares)))
 
     def _complement(self) -> Array:
         """The directions that neither U nor the constant spans, as repeated rows leave."""

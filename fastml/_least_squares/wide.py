@@ -1,13 +1,15 @@
 """Least squares in the space of the rows: coef = X'c, with (XX' + alpha I) c = y on centred, weighted data."""
 
+import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import reduce
 
 import numpy as np
 from scipy.linalg import lapack
 
+from fastml._least_squares.panels import PanelFactors
 from fastml._least_squares.problem import Problem, Solution, intercepts
 from fastml._least_squares.triangle import RANK_TOLERANCE, amplification_of
 from fastml._moments import Moments
@@ -21,6 +23,8 @@ MOST_NORM_RATIO = 1e4  # between columns, for the ordinary SVD
 NULL_TOLERANCE = 1e-12  # the rounding of an eigenvector, up to that condition
 MOST_COPIED = 10_000_000  # values of a dense X
 PANEL_VALUES = 1 << 21
+
+Right = Callable[[Array], Array]  # multiplies rows by V'
 
 
 class Dual:
@@ -66,7 +70,7 @@ class Dual:
         amounts = amounts * self.roots
         return amounts @ self.X - np.outer(amounts.sum(axis=1), self.mean)
 
-    def decompose(self, least_alpha: float) -> tuple[Array, Array, Array | None]:
+    def decompose(self, least_alpha: float) -> tuple[Array, Array, Right | None]:
         """U, s^2 and V' of the thin SVD of X. V' is None where the eigenvectors of XX' were accurate enough."""
         products, norms = self.products(), np.sqrt(self.summary.squares[: self.problem.n_columns])
         norms[norms == 0] = 1
@@ -81,17 +85,44 @@ class Dual:
         small = squares < floor  # which repeated rows explain, if X takes them to 0 in every column
         if all(abs(self.combine(u[None]) / norms).max() < NULL_TOLERANCE for u in left.T[small]):
             return left[:, ~small], squares[~small], None
-        X = self.problem.centred(self.summary) if self.problem.is_sparse or self.X is None else self.X
-        require_memory(24 * X.size, "The SVD of X")
-        left, values, right = graded_svd(X)
-        return left, values**2, right
+        if self.problem.is_sparse or self.X is None:
+            return self._svd_by_panels()
+        require_memory(24 * self.X.size, "The SVD of X")
+        left, values, right = graded_svd(self.X)
+        return left, values**2, lambda rows: rows @ right
 
-    def coef(self, left: Array, squares: Array, right: Array | None, gains: Array) -> Array:
+    def _svd_by_panels(self) -> tuple[Array, Array, Right]:
+        (n, d), squares = self.problem.X.shape, self.summary.squares[: self.problem.n_columns]
+        columns = np.argsort(-squares, kind="stable")[: np.count_nonzero(squares)]
+        width = max(PANEL_VALUES // n, 2 * n)
+        require_memory(8 * n * (4 * width + n * math.log2(2 + d / width)), "The SVD of X")
+
+        def panel(which: Array) -> Array:
+            return self.problem.centred(self.summary, which)
+
+        factors = PanelFactors(panel, width)
+        scaled = root = factors.left(columns)
+        if squares[columns[0]] >= MOST_NORM_RATIO**2 * squares[columns[-1]]:
+            scaled = PanelFactors(lambda which: panel(which) / np.sqrt(squares[which]), width).left(columns)
+        left, values, right = graded_svd(root, _rank(np.linalg.svd(scaled, compute_uv=False)))
+
+        def times_right(rows: Array) -> Array:
+            product = np.zeros((len(rows), d))
+            product[:, columns] = factors.times_right(rows @ right, columns)
+            return product
+
+        return left, values**2, times_right
+
+    def coef(self, left: Array, squares: Array, right: Right | None, gains: Array) -> Array:
         """y'U diag(s gains) V', given a decomposition."""
         turned = self.Y.T @ left * gains
-        if right is not None:
-            return turned * np.sqrt(squares) @ right
-        return self.combine((turned @ left.T).reshape(-1, len(left))).reshape(*turned.shape[:-1], -1)
+        rows = turned.reshape(math.prod(turned.shape[:-1]), len(squares))
+        coef = self.combine(rows @ left.T) if right is None else right(rows * np.sqrt(squares))
+        return coef.reshape(*turned.shape[:-1], -1)
+
+
+def _rank(values: Array) -> int:
+    return int(np.count_nonzero(values > RANK_TOLERANCE * values[0]))
 
 
 def graded_svd(matrix: Array, rank: int | None = None) -> tuple[Array, Array, Array]:
@@ -108,7 +139,7 @@ def graded_svd(matrix: Array, rank: int | None = None) -> tuple[Array, Array, Ar
     else:
         left, values, right = _jacobi_svd(matrix)
         scaled = values if rank else np.linalg.svd(matrix / np.where(norms > 0, norms, 1), compute_uv=False)
-    rank = rank or int(np.count_nonzero(scaled > RANK_TOLERANCE * scaled[0]))
+    rank = rank or _rank(scaled)
     return left[:, :rank], values[:rank], right[:rank]
 
 

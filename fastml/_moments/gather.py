@@ -1,6 +1,7 @@
 """Computes moments from rows. The results have the same bits for any thread count and memory order."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
@@ -17,6 +18,7 @@ from fastml._runtime.types import Array, Matrix
 DENSE_ENOUGH = 0.2  # the share of stored values from which dense tiles outrun sparse products
 SMALLEST_EIGENVALUE = 1e-6  # of a correlation matrix whose Cholesky factor is accurate enough
 SMALLEST_VALUE = 1e-150  # whose square, and the spread about it, keep their digits
+WIDEST_PASS = 1 << 13  # columns whose squares are summed at once: the kernel's scratch takes 1 KB for each
 
 
 def moments(
@@ -93,6 +95,8 @@ def _gather(
     if sparse and form != "factor" and X.nnz < DENSE_ENOUGH * n * d:
         with np.errstate(all="ignore"):
             sums = _sparse_classes(X, targets, weights, labels, n_classes, form, pooled, n_threads)
+    elif form == "diagonal" and not sparse and d > WIDEST_PASS:
+        sums = _by_panels(X, targets, weights, labels, n_classes, form, pooled, n_threads)
     else:
         sums = accumulate(X, targets, weights, labels, n_classes, form, pooled, n_threads)
     totals, origins, offsets, spreads = sums
@@ -104,6 +108,14 @@ def _gather(
         Moments(float(totals[k]), origins[k], offsets[k], spreads[0 if pooled else k], form)
         for k in range(n_classes)
     ]
+
+
+def _by_panels(X: Array, targets: Array | None, *options: Any) -> tuple[Array, Array, Array, Array]:
+    """`accumulate`, on a few columns at a time. The targets go with the last."""
+    *panels, last = np.array_split(X, -(-X.shape[1] // WIDEST_PASS), axis=1)
+    parts = [*(accumulate(panel, None, *options) for panel in panels), accumulate(last, targets, *options)]
+    totals, origins, offsets, spreads = zip(*parts, strict=True)
+    return totals[0], np.hstack(origins), np.hstack(offsets), np.hstack(spreads)
 
 
 def _sparse_classes(

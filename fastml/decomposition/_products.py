@@ -1,11 +1,14 @@
-"""Products with the centred data, which is never formed unless it is dense and wide."""
+"""Products with the centred data, which is formed only to iterate on dense, wide rows, or for their SVD."""
 
 import math
-from functools import cached_property
+import operator
+from collections.abc import Iterator
+from functools import cached_property, reduce
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from fastml._distance.matrices import slices
 from fastml._moments import Moments
 from fastml._native import sparse_product
 from fastml._native.projection import Projection
@@ -16,6 +19,7 @@ from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Matrix
 
 OVERRUN = 16  # values that the sparse kernel may read past the dense matrix
+MOST_COPIED = 1 << 22  # values of a wide X. A larger one is centred a few columns at a time
 FAR_FROM_ZERO = 10.0  # standard deviations. A sparse column with such a mean is nearly full
 
 
@@ -96,27 +100,39 @@ class Centred:
 
     def _gram_times(self, vectors: Array) -> Array:
         if self.wide:
-            return self.combine_rows(vectors) @ self.dense.T
+            return vectors @ self.dense @ self.dense.T
         self.X = c_ordered(self.X)
         return Projection(vectors, self.columns.mean).round_trip(self.X, thread_count())[0]
 
     def combine_rows(self, vectors: Array) -> Array:
         """vectors @ A."""
-        return vectors @ self.dense
+        product = np.empty((len(vectors), self.X.shape[1]))
+        for columns, panel in self._panels():
+            np.matmul(vectors, panel, out=product[:, columns])
+        return product
 
     def row_gram(self) -> Array:
-        return self.dense @ self.dense.T
+        return reduce(operator.iadd, (panel @ panel.T for _, panel in self._panels()))
+
+    def _panels(self) -> Iterator[tuple[slice, Array]]:
+        """Consecutive columns of A. One copy serves if it is small, or has been made already."""
+        n, d = self.X.shape
+        if n * d <= MOST_COPIED or "dense" in vars(self):
+            return iter([(slice(None), self.dense)])
+        return ((columns, self._copy(columns)) for columns in slices(d, n, max(MOST_COPIED // 2, n * n // 2)))
+
+    def _copy(self, columns: slice) -> Array:
+        X = self.X if isinstance(self.X, np.ndarray) else self.X.toarray()
+        copy = np.subtract(X[:, columns], self.columns.origin[columns], order="C")
+        copy -= self.columns.offset[columns]
+        return copy
 
     @cached_property
     def dense(self) -> Array:
         require_memory(
             8 * self.X.shape[0] * self.X.shape[1], "A centred dense copy of X", "Lower n_components."
         )
-        dense = np.subtract(
-            self.X if isinstance(self.X, np.ndarray) else self.X.toarray(), self.columns.origin, order="C"
-        )
-        dense -= self.columns.offset
-        return dense
+        return self._copy(slice(None))
 
 
 class SparseCentred(Centred):

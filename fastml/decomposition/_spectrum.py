@@ -60,8 +60,11 @@ class Spectrum(NamedTuple):
 
 
 def _signed(vectors: Array) -> Array:
+    """May overwrite them, since those of a wide X can be larger than X."""
     flip = -vectors.min(axis=1) > vectors.max(axis=1) * (1 + 1e-12)
-    return np.multiply(vectors, np.where(flip, -1.0, 1.0)[:, None], order="C")
+    vectors = np.ascontiguousarray(vectors) if vectors.base is None else vectors.copy()
+    vectors *= np.where(flip, -1.0, 1.0)[:, None]
+    return vectors
 
 
 def _truncated(squares: Array, vectors: Array, columns: Moments) -> Spectrum:

@@ -7,7 +7,6 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from fastml._bayes import checked_priors, class_means, log, normalised
-from fastml._distance.matrices import slices
 from fastml._moments import Moments, class_moments
 from fastml._moments.products import linear_scores
 from fastml._runtime.estimator import derived, fitting
@@ -17,12 +16,7 @@ from fastml._runtime.parameters import NONE, Rule, integer, one_of
 from fastml._runtime.targets import check_target, encode_labels
 from fastml._runtime.types import Array, Data
 from fastml.discriminant_analysis._covariances import RULES, class_covariances, shrink
-from fastml.discriminant_analysis._whitening import (
-    PANEL_VALUES,
-    whiten_covariance,
-    whiten_rows,
-    with_separators,
-)
+from fastml.discriminant_analysis._whitening import whiten_covariance, whiten_rows, with_separators
 from fastml.linear_model._base import LinearClassifier
 
 ROUNDING = 1e-12  # a direction that separates the means by less than this share of the best one is noise
@@ -124,12 +118,16 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
 
     def _whiten_wide(self, X: Array, labels: Array) -> tuple[list[Moments], Array]:
         classes = class_moments(X, labels, len(self.classes_), form="diagonal", pooled=True)
-        require_memory(8 * X.size, "A centred copy of X")
+        require_memory(32 * len(X) ** 2, f"The products of {len(X):,} rows")
         _, origin, shifts = class_means(classes)
-        centred = np.subtract(X, origin, order="C")
-        for rows in slices(len(X), X.shape[1], PANEL_VALUES):
-            centred[rows] -= shifts[labels[rows]]
-        return classes, whiten_rows(centred, classes[0].spread / len(X), self.tol)
+
+        def centred(columns: slice) -> Array:
+            panel = np.subtract(X[:, columns], origin[columns], order="C")
+            panel -= shifts[labels, columns]
+            return panel
+
+        variances = classes[0].spread / len(X)
+        return classes, whiten_rows(centred, len(X), variances, shifts - self.priors_ @ shifts, self.tol)
 
     def _within(self, X: Array, labels: Array, stored: bool) -> tuple[list[Moments], Array]:
         """The classes' moments, and the covariance that the model uses."""

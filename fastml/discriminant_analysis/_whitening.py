@@ -3,6 +3,8 @@
 A direction is negligible if its deviation is at most `tol` once every column has been scaled to deviation 1.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
@@ -44,16 +46,25 @@ def whiten_covariance(covariance: Array, tol: float) -> Array:
     return whitening
 
 
-def whiten_rows(centred: Array, variances: Array, tol: float) -> Array:
-    """For fewer rows than columns, through the products of the rows, which it overwrites."""
+def whiten_rows(
+    centred: Callable[[slice], Array], n: int, variances: Array, means: Array, tol: float
+) -> Array:
+    """For n rows and more columns, through the products of the rows. centred(columns) is a copy of those columns.
+
+    Only the directions in which the whitened `means` differ are returned: all of them would be as large as X.
+    """
     units = np.divide(1, np.sqrt(variances), out=np.zeros(len(variances)), where=variances > 0)
-    centred *= units / np.sqrt(len(centred))
-    values, vectors = _kept_directions(centred @ centred.T, tol)
-    mixing, whitening = (vectors / values).T, centred[: len(values)].T
-    for columns in slices(len(units), len(centred), PANEL_VALUES):
-        centred[: len(values), columns] = mixing @ centred[:, columns]
-    whitening *= units[:, None]
-    return whitening
+    panels = slices(len(units), n, max(PANEL_VALUES, n * n // 2))
+    gram, products = np.zeros((n, n)), np.zeros((n, len(means)))
+    for columns in panels:
+        panel = centred(columns)
+        panel *= units[columns] / np.sqrt(n)
+        gram += panel @ panel.T
+        products += panel @ (means[:, columns] * units[columns]).T
+    values, vectors = _kept_directions(gram, tol)
+    mixing = vectors / values
+    mixing = mixing @ np.linalg.qr(mixing.T @ products)[0] / np.sqrt(n)
+    return np.hstack([mixing.T @ centred(columns) for columns in panels]).T * units[:, None] * units[:, None]
 
 
 def with_separators(whitening: Array, means: Array) -> Array:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from fastml._bayes import BayesClassifier, checked_priors, log
+from fastml._distance.matrices import slices
 from fastml._native import counting, posteriors
 from fastml._runtime.counters import count
 from fastml._runtime.estimator import derived, fitting
@@ -25,6 +26,7 @@ from fastml._runtime.types import Array, Data, Matrix
 from fastml.naive_bayes._entries import Reading, raw_input, read
 
 SMALLEST_ALPHA = 1e-10  # unless force_alpha
+BLOCK_VALUES = 1 << 21  # of the rows that are copied at a time, to leave out those of weight 0
 LOWEST_LOG = -700.0  # stands for log 0 in a prediction, so that a count of 0 times it is 0
 
 
@@ -111,16 +113,29 @@ class DiscreteNaiveBayes(NaiveBayes):
         count("naive Bayes values", X.size)
         return read(self, counting.totals, X, reading, labels, weights, k, width)
 
-    def _learn(self, X: Matrix, labels: Array, weights: Array | None, first: bool) -> None:
-        if weights is not None and not weights.all():
+    def _count_weighted(self, X: Matrix, labels: Array, weights: Array, first: bool) -> Array:
+        """`_count` of the rows of positive weight. The others are checked too."""
+        if not isinstance(X, np.ndarray):
             kept = np.flatnonzero(weights)
-            X, labels, weights = (
-                check_matrix(X, estimator=self, sparse="csr")[kept],
-                labels[kept],
-                weights[kept],
+            return self._count(
+                check_matrix(X, estimator=self, sparse="csr")[kept], labels[kept], weights[kept], first
             )
+        # A block has several rows for each class, to repay its pass over the table.
+        for rows in slices(*X.shape, max(BLOCK_VALUES, 4 * len(self.classes_) * X.shape[1])):
+            block, kept = check_matrix(X[rows], estimator=self), np.flatnonzero(weights[rows])
+            if len(kept):
+                counts, first = (
+                    self._count(block[kept], labels[rows][kept], weights[rows][kept], first),
+                    False,
+                )
+        return counts
+
+    def _learn(self, X: Matrix, labels: Array, weights: Array | None, first: bool) -> None:
         k = len(self.classes_)
-        counts = self._count(X, labels, weights, first)
+        if weights is None or weights.all():
+            counts = self._count(X, labels, weights, first)
+        else:
+            counts = self._count_weighted(X, labels, weights, first)
         self.class_count_ = np.bincount(labels, weights, k) + (0.0 if first else self.class_count_)
         self._estimate(counts, self._smoothing())
         if self.class_prior is not None:
