@@ -8,10 +8,10 @@ from functools import cached_property, reduce
 import numpy as np
 from scipy.sparse import csr_array
 
-from fastml._distance.matrices import slices
 from fastml._moments import Moments
 from fastml._native import sparse_product
 from fastml._native.projection import Projection
+from fastml._runtime.blocks import slices
 from fastml._runtime.counters import count
 from fastml._runtime.inputs import check_matrix, copy_rows, largest_magnitude
 from fastml._runtime.memory import require_memory

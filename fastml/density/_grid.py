@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from fastml._distance.matrices import slices
 from fastml._native import grid
 from fastml._native.rows import Rows
+from fastml._runtime.blocks import slices
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array
 

@@ -6,10 +6,10 @@ import numpy as np
 from sklearn.base import clone
 
 from fastml._bayes import class_means
-from fastml._distance.matrices import slices
 from fastml._gaussian import add_to_diagonal
 from fastml._moments import Moments
 from fastml._native import pool
+from fastml._runtime.blocks import slices
 from fastml._runtime.parameters import ARRAY_LIKE, BOOLEAN, NONE, Rule, one_of, real
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
-from fastml._distance.matrices import slices
+from fastml._runtime.blocks import slices
 from fastml._runtime.types import Array
 
 EPSILON = np.finfo(np.float64).eps

@@ -9,10 +9,10 @@ from sklearn.base import DensityMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._distance.matrices import slices
 from fastml._gaussian import Gaussians, gather, log_determinants, precision_factors
 from fastml._moments.bulk import strays, widened_columns
 from fastml._native.gibbs import Sampler
+from fastml._runtime.blocks import slices
 from fastml._runtime.counters import count
 from fastml._runtime.estimator import Estimator, derived, fitting
 from fastml._runtime.inputs import fit_input, largest_magnitude, predict_input
@@ -100,7 +100,7 @@ class DirichletProcessMixture(DensityMixin, Reporting, Estimator):
     mean_precision_prior : float, optional
         How many rows the prior mean is worth: 0.01 by default.
     mean_prior : array-like of shape (n_features,), optional
-        By default the mean of X. Like that of `covariance_prior`, it leaves out rows with a stray value, such as a sentinel.
+        The mean of X by default. Both it and the default scale leave out rows with a stray value, such as a sentinel.
     degrees_of_freedom_prior : float, optional
         Of the inverse-Wishart prior, above n_features - 1. n_features + 2 by default.
     covariance_prior : array-like of shape (n_features, n_features), optional

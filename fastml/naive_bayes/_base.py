@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from fastml._bayes import BayesClassifier, checked_priors, log
-from fastml._distance.matrices import slices
 from fastml._native import counting, posteriors
+from fastml._runtime.blocks import slices
 from fastml._runtime.counters import count
 from fastml._runtime.estimator import derived, fitting
 from fastml._runtime.inputs import check_matrix
@@ -121,7 +121,8 @@ class DiscreteNaiveBayes(NaiveBayes):
                 check_matrix(X, estimator=self, sparse="csr")[kept], labels[kept], weights[kept], first
             )
         # A block has several rows for each class, to repay its pass over the table.
-        for rows in slices(*X.shape, max(BLOCK_VALUES, 4 * len(self.classes_) * X.shape[1])):
+        n, d = X.shape
+        for rows in slices(n, d, max(BLOCK_VALUES, 4 * len(self.classes_) * d)):
             block, kept = check_matrix(X[rows], estimator=self), np.flatnonzero(weights[rows])
             if len(kept):
                 counts, first = (

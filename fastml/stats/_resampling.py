@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_consistent_length, check_random_state
 
-from fastml._distance.matrices import slices
+from fastml._runtime.blocks import slices
 from fastml._runtime.parameters import CALLABLE, RANDOM_STATE, check_parameters, integer
 from fastml._runtime.types import Array, Data
 

@@ -78,9 +78,9 @@ def test_panels_reach_the_exact_solution(monkeypatch):
     rng = np.random.default_rng(0)
     X, y = rng.integers(-9, 10, (6, 70)) * 2.0 ** rng.choice([0, 0, 0, -20], 70), rng.normal(size=6)
     X[:, 50:52] *= 2.0**40
-    expected = np.hstack(exact_ridge(X, y, 0.5))
+    expected = np.hstack(exact_ridge(X, y, 0.5))[1:]
     monkeypatch.setattr(wide, "PANEL_VALUES", 1)
-    assert_allclose(Ridge(0.5).fit(scipy.sparse.csr_array(X), y).coef_, expected[:70], rtol=1e-9)
+    assert_allclose(Ridge(0.5).fit(scipy.sparse.csr_array(X), y).coef_, expected, rtol=1e-9)
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])

@@ -256,7 +256,7 @@ def test_a_place_that_is_no_path_or_binary_file_is_refused(place):
         fastml.load(place)
 
 
-def test_the_state_of_a_step_is_checked_on_load():
+def test_the_state_of_a_step_is_checked_on_load(monkeypatch):
     X = np.random.default_rng(0).random((30, 40))
     projection = SparseRandomProjection(3, random_state=0).fit(X)
     projection.components_.indices[0] = 40
@@ -268,6 +268,8 @@ def test_the_state_of_a_step_is_checked_on_load():
         (splines, "inconsistent"),
         (scaler, "replace 'transform'"),
     ):
+        # Whether these steps are carried at all depends on the versions of skops and SciPy.
+        monkeypatch.setattr(foreign, "TRUSTED", foreign.TRUSTED + foreign.to_bytes(step)[1])
         with pytest.raises(ValueError, match=message):
             reloaded(make_pipeline(step, KNNImputer()))
 
