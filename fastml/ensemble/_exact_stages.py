@@ -4,7 +4,9 @@ A tree is fitted to the negative gradients by least squares, on columns that wer
 then take the step that suits the loss: Friedman (2001), algorithms 2 to 6.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +14,8 @@ from fastml._loss import HuberLoss, Loss, RobustLoss, SquaredError, weighted_qua
 from fastml._runtime.types import Array
 from fastml.ensemble._boosting import Sample, require_finite
 from fastml.tree._growth import Grower
-from fastml.tree._structure import Tree
+from fastml.tree._shallow import shallow_grower
+from fastml.tree._structure import Records, Tree
 
 FLAT = 1e-150  # a leaf with less curvature per unit of weight takes no step
 
@@ -26,6 +29,15 @@ class StageLosses:
     out_of_bag: float = np.nan
 
 
+class _Grown(NamedTuple):
+    """A least-squares tree, whichever grower made it."""
+
+    records: Records
+    means: Array  # by leaf: the mean negative gradient
+    curvatures: Array  # by leaf: the mean hessian, if the loss takes Newton steps
+    add: Callable[[Array, Array], None]  # (by leaf, by row): adds to each row the value of its leaf
+
+
 class ExactBooster:
     """Adds stages to the raw predictions of `train`, whose rows are the grower's and all count."""
 
@@ -37,7 +49,8 @@ class ExactBooster:
         self.huber_level = huber_level
         self.gradients, self.hessians = by_order = np.empty((2, *train.raw.shape))
         self.derivatives = np.moveaxis(by_order, 0, 2)
-        self.leaves = np.empty(len(train.y), np.int32)
+        self.curved = not isinstance(loss, RobustLoss | SquaredError)
+        self.shallow = shallow_grower(grower, train.weights)
         self._differentiate()
 
     def _differentiate(self) -> float:
@@ -67,25 +80,40 @@ class ExactBooster:
         before = left_out.mean_loss(self.loss) if left_out else np.nan
         trees = []
         for k, seed in enumerate(seeds):
-            tree = self.grower.grow(-self.gradients[k], bag.weights, seed, leaves=self.leaves)
-            leaves = self.leaves.astype(np.intp)
-            steps = self.loss.trusted(self._steps(tree, bag, leaves, k), learning_rate)
-            bag.raw[k] += (learning_rate * steps).take(leaves)
-            trees.append(tree.with_leaf_values(steps))
+            grown = self._grow(bag.weights, k, seed)
+            steps = self.loss.trusted(self._steps(grown, bag), learning_rate)
+            grown.add(learning_rate * steps, bag.raw[k])
+            records = grown.records._replace(replaced=steps[:, np.newaxis])
+            trees.append(Tree(records, self.grower.columns.n_features, (), "squared_error"))
         unweighted = self._differentiate()
         in_bag = unweighted if bag.weights is None else bag.mean_loss(self.loss)
         return trees, StageLosses(in_bag, before, left_out.mean_loss(self.loss) if left_out else np.nan)
 
-    def _steps(self, tree: Tree, bag: Sample, leaves: Array, k: int) -> Array:
-        """By node: each leaf's step."""
+    def _grow(self, weights: Array | None, k: int, seed: int) -> _Grown:
+        hessians = self.hessians[k] if self.curved else None
+        if self.shallow and (found := self.shallow.grow(self.gradients[k], hessians, weights, seed)):
+            records, curvatures = found
+            return _Grown(records, records.value[:, 0], curvatures, self.shallow.add)
+        nodes = np.empty(len(self.train.y), np.int32)
+        tree = self.grower.grow(-self.gradients[k], weights, seed, leaves=nodes, prepared=True)
+        leaves, curvatures = (np.cumsum(tree.is_leaf) - 1).take(nodes), np.zeros(tree.n_leaves)
+        if hessians is not None:
+            sums = np.bincount(leaves, hessians if weights is None else hessians * weights, tree.n_leaves)
+            curvatures = sums / tree.of_leaves(tree.records.weight)
+
+        def add(by_leaf: Array, by_row: Array) -> None:
+            by_row += by_leaf.take(leaves)
+
+        return _Grown(tree.records, tree.leaf_entries()[2], curvatures, add)
+
+    def _steps(self, grown: _Grown, bag: Sample) -> Array:
+        """By leaf."""
         if isinstance(self.loss, RobustLoss):
-            return bag.best_shifts(self.loss, leaves, tree.node_count, average=False)
-        steps = np.zeros(tree.node_count)
-        steps[tree.is_leaf] = tree.leaf_entries()[2]  # the mean negative gradient
-        if isinstance(self.loss, SquaredError):
-            return steps
-        hessians = self.hessians[k] if bag.weights is None else self.hessians[k] * bag.weights
-        curvatures = np.bincount(leaves, hessians, tree.node_count) / tree.weighted_n_node_samples
-        n_outputs = self.loss.n_outputs
-        steps *= (n_outputs - 1) / n_outputs or 1
-        return np.divide(steps, curvatures, out=np.zeros_like(steps), where=curvatures > FLAT)
+            leaves, n_leaves = np.zeros(len(bag.y)), len(grown.means)
+            grown.add(np.arange(n_leaves, dtype=np.float64), leaves)
+            return bag.best_shifts(self.loss, leaves.astype(np.intp), n_leaves, average=False)
+        if not self.curved:
+            return grown.means
+        share = (self.loss.n_outputs - 1) / self.loss.n_outputs or 1
+        pairs = zip(grown.means.tolist(), grown.curvatures.tolist(), strict=True)
+        return np.array([share * mean / curvature if curvature > FLAT else 0.0 for mean, curvature in pairs])

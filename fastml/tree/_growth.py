@@ -52,14 +52,9 @@ class Columns:
             self.ranks.fill_sparse(_raw(X.data), X.dtype.itemsize, *patterns, n_threads)
         self.fit_float32 = X.dtype == np.float32 or self.ranks.fit_float32()
 
-    def with_close_sides(self, tree: Tree) -> Tree:
+    def close_sides(self, feature: Array, threshold: Array) -> Array | None:
         """Notes the values that float32 would merge with a threshold, for a later export to that precision."""
-        if self.fit_float32:
-            return tree
-        sides = self.ranks.close_sides(tree.records.feature, tree.records.threshold)
-        return Tree(
-            tree.records._replace(close_sides=sides), tree.n_features, tree.class_counts, tree.criterion
-        )
+        return None if self.fit_float32 else self.ranks.close_sides(feature, threshold)
 
 
 @dataclass(frozen=True)
@@ -97,7 +92,7 @@ class Grower:
         self.columns, self.rules, self.n_classes = columns, rules, tuple(map(int, n_classes))
         self.n_outputs = len(n_classes) or n_outputs
         self.n_threads = min(n_threads or thread_count(), 1 + n // _ROWS_PER_THREAD)
-        limits = {
+        self.limits = limits = {
             "criterion": _CRITERIA.index(rules.criterion),
             "random_cuts": rules.random_cuts,
             "max_depth": min(n if rules.max_depth is None else rules.max_depth, n),
@@ -128,6 +123,13 @@ class Grower:
             labels[1:] += np.cumsum(self.n_classes[:-1], dtype=np.int32)[:, None]
         return labels
 
+    def floors(self, weights: Array | None) -> tuple[float, float]:
+        """The least weight of a leaf, and the least decrease of weight times impurity."""
+        rules, total = self.rules, 0.0
+        if rules.min_leaf_share or rules.min_decrease:
+            total = self.columns.n_rows if weights is None else weights.sum()
+        return rules.min_leaf_share * total, rules.min_decrease * total
+
     def grow(
         self,
         y: Array,
@@ -145,11 +147,8 @@ class Grower:
         y = y if prepared else self.prepare(y)
         if any(vector is not None and vector.shape != (n_rows,) for vector in (weights, leaves)):
             raise ValueError(f"weights and leaves must have shape ({n_rows},).")
-        total = 0.0
-        if rules.min_leaf_share or rules.min_decrease:
-            total = n_rows if weights is None else weights.sum()
-        limits = rules.min_leaf_share * total, rules.min_decrease * total
-        count("tree rows scanned", self._kernel.grow(_raw(y), weights, seed, *limits, self.n_threads))
+        floors = self.floors(weights)
+        count("tree rows scanned", self._kernel.grow(_raw(y), weights, seed, *floors, self.n_threads))
         every_node = rules.criterion == "absolute_error" or rules.monotonic is not None
         arrays = self._kernel.records(every_node, leaves)
         if self.n_classes and every_node:
@@ -160,4 +159,5 @@ class Grower:
             tree = tree.pruned(rules.ccp_alpha)
         if leaves is not None and (rules.ccp_alpha or (weights is not None and not weights.all())):
             leaves[:] = Walker([tree]).leaves(self.columns.X, self.n_threads)[:, 0]
-        return self.columns.with_close_sides(tree)
+        sides = self.columns.close_sides(tree.records.feature, tree.records.threshold)
+        return Tree(tree.records._replace(close_sides=sides), tree.n_features, self.n_classes, tree.criterion)

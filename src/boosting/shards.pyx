@@ -9,14 +9,13 @@ import numpy as np
 
 cimport cython
 from libc.stdint cimport int64_t, uint8_t, uint16_t
-from libc.string cimport memcpy
 
 from boosting.histogram cimport (
     BATCH_ROWS, CELL_STRIDE, PANEL_BINS, PANEL_WIDTH, PREFETCH_ROWS, SLAB_PANELS, Batch, Rows,
     count_batch, count_rows, fetch_rows,
 )
+from boosting.partition cimport Listed, Picks, fill_picks, partition_rows
 from fastml._native.pool cimport checkpoint
-from simd.vector cimport FAST_BYTE_SHUFFLE, count_bits, vl2, vl2_load, vl2_shuffle_bytes, vl2_store
 
 
 cdef enum:
@@ -27,42 +26,8 @@ cdef enum:
 ROW_SLACK = PANEL_WIDTH  # bytes that fetch_rows may read past the last row
 
 
-cdef uint8_t PICKS[256][16]  # by mask: the bytes of the 16-bit lanes whose bits are set
-
-
-cdef void fill_picks() noexcept:
-    cdef int mask, lane, n
-    for mask in range(256):
-        n = 0
-        for lane in range(8):
-            PICKS[mask][2 * n], PICKS[mask][2 * n + 1] = 2 * lane, 2 * lane + 1
-            n += mask >> lane & 1
-
-
-fill_picks()
-
-
-cdef int partition_rows(
-    uint16_t* rows, Py_ssize_t count, const uint8_t* bins, const uint8_t* goes_left, uint16_t* spare
-) noexcept nogil:
-    """Moves the rows that go left to the front, eight at a time, and returns their number."""
-    cdef Py_ssize_t i = 0, n_left = 0, lane, row
-    cdef size_t mask
-    cdef vl2 eight
-    while FAST_BYTE_SHUFFLE and i + 8 <= count:
-        mask, eight = 0, vl2_load(<int64_t*>(rows + i))
-        for lane in range(7, -1, -1):
-            mask = 2 * mask + goes_left[bins[rows[i + lane]]]
-        vl2_store(<int64_t*>(rows + n_left), vl2_shuffle_bytes(eight, PICKS[mask]))
-        vl2_store(<int64_t*>(spare + i - n_left), vl2_shuffle_bytes(eight, PICKS[255 - mask]))
-        n_left += count_bits(mask)
-        i += 8
-    for i in range(i, count):
-        row = rows[i]
-        rows[n_left] = spare[i - n_left] = row
-        n_left += goes_left[bins[row]]
-    memcpy(rows + n_left, spare, (count - n_left) * sizeof(uint16_t))
-    return n_left
+cdef Picks PICKS
+fill_picks(&PICKS)
 
 
 def plan_panels(n_bins):
@@ -116,7 +81,8 @@ cdef class Shards:
         cdef int begin = self.spans[division.node, shard, 0], count = self.spans[division.node, shard, 1]
         cdef const uint8_t* bins = &self.by_column[division.feature, self.starts[shard]]
         cdef uint16_t* index = &self.index[self.starts[shard] + begin]
-        cdef int n_left = partition_rows(index, count, bins, division.goes_left, &self.spare[worker, 0])
+        cdef Listed test = Listed(&division.goes_left[0])  # given an array, Cython would copy through the pointer
+        cdef int n_left = partition_rows(index, count, bins, test, &self.spare[worker, 0], &PICKS)
         self.spans[division.left, shard, 0], self.spans[division.left, shard, 1] = begin, n_left
         self.spans[division.left + 1, shard, 0] = begin + n_left
         self.spans[division.left + 1, shard, 1] = count - n_left

@@ -32,3 +32,12 @@ ctypedef fused rank_t:
     uint8_t
     uint16_t
     uint32_t
+
+
+cdef inline int32_t last_rank_below(const double* levels, int32_t low, int32_t high, double threshold) noexcept nogil:
+    """The last of the ranks low .. high - 1 whose level is at most the threshold, as that of `low` must be."""
+    cdef int32_t half, size = high - low
+    while size > 1:
+        half = size >> 1
+        low, size = low + half * (levels[low + half] <= threshold), size - half
+    return low

@@ -255,6 +255,11 @@ cdef class Ranks:
     def address(self):
         return <size_t>&self.data
 
+    def n_keys(self):
+        """By column: its distinct values, of which missing is one."""
+        cdef Column* columns = self.data.columns
+        return [columns[j].n_levels + columns[j].has_missing for j in range(self.data.n_features)]
+
     def fit_float32(self):
         """Whether float32 holds every value exactly."""
         cdef Py_ssize_t j, i

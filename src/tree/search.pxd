@@ -5,12 +5,12 @@ from libc.stdint cimport int32_t, int64_t, uint64_t
 
 from fastml._native.pool cimport checkpoint, parallel_for
 from simd.vector cimport D_LANES
-from tree.columns cimport Column, RankedData
+from tree.columns cimport Column, RankedData, last_rank_below
 from tree.criteria cimport offer
 from tree.keys cimport BY_MEAN, BY_RANK, MISSING_FIRST, SHUFFLED, apply_variant, load_ranks, tally_categories
 from tree.medians cimport scan_medians
 from tree.scans cimport PAIRS_ROWS, scan_given_cuts, scan_histogram, scan_pairs, scan_sparse
-from tree.seeds cimport random_below, random_bits, random_fraction
+from tree.seeds cimport random_below, random_bits, random_fraction, shuffle_step
 from tree.state cimport ABSOLUTE_ERROR, Lane, Problem, Search
 
 cdef enum:
@@ -91,15 +91,11 @@ cdef inline int32_t last_rank_within(const double* levels, const int32_t* keys, 
                                      int32_t high, double threshold) noexcept nogil:
     """A rank that parts the keys as the threshold parts their levels."""
     cdef Py_ssize_t i
-    cdef int32_t half, size = high - low
     if n <= LOOKUP_ROWS:
         for i in range(n):
             low = max(low, keys[i] * (levels[keys[i]] <= threshold))
         return low
-    while size > 1:
-        half = size >> 1
-        low, size = low + half * (levels[low + half] <= threshold), size - half
-    return low
+    return last_rank_below(levels, low, high, threshold)
 
 
 cdef inline double threshold_between(double lowest, double highest, double fraction) noexcept nogil:
@@ -199,12 +195,8 @@ cdef inline void mark_stored_features(Search* s) noexcept nogil:
 
 
 cdef inline int32_t draw_feature(Search* s, Py_ssize_t draw) noexcept nogil:
-    """One step of a Fisher-Yates shuffle."""
-    cdef Py_ssize_t pick = draw + random_below(s.node.task.seed, draw + 2, s.problem.data.n_features - draw)
-    cdef int32_t feature = s.features[pick]
-    s.features[pick] = s.features[draw]
-    s.features[draw], s.picks[draw] = feature, pick
-    return feature
+    s.picks[draw] = shuffle_step(s.features, s.problem.data.n_features, s.node.task.seed, draw)
+    return s.features[draw]
 
 
 cdef inline void begin_search(Search* s) noexcept nogil:

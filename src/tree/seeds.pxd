@@ -1,6 +1,6 @@
 # Counter-based random numbers: the k-th draw from a seed needs no state, so no order of work can change it.
 
-from libc.stdint cimport uint64_t
+from libc.stdint cimport int32_t, uint64_t
 
 
 cdef inline uint64_t random_bits(uint64_t seed, uint64_t k) noexcept nogil:
@@ -20,3 +20,10 @@ cdef inline Py_ssize_t random_below(uint64_t seed, uint64_t k, uint64_t n) noexc
     """Uniform on 0 .. n - 1, for n below 2^32."""
     cdef uint64_t bits = random_bits(seed, k)
     return ((bits >> 32) * n + ((bits & 0xFFFFFFFFULL) * n >> 32)) >> 32
+
+
+cdef inline Py_ssize_t shuffle_step(int32_t* items, Py_ssize_t n, uint64_t seed, Py_ssize_t draw) noexcept nogil:
+    """Step `draw` of a Fisher-Yates shuffle. Returns the place of its pick. Draws 0 and 1 seed a node's children."""
+    cdef Py_ssize_t pick = draw + random_below(seed, draw + 2, n - draw)
+    items[draw], items[pick] = items[pick], items[draw]
+    return pick
