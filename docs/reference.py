@@ -120,9 +120,8 @@ def write_pages(app: Sphinx) -> None:
 
 def keep_formulas(app: Sphinx, what: str, name: str, value: Any, options: Any, lines: list[str]) -> None:
     """Outside backticks, |x|, coef_ and f(*data) are text, where reStructuredText would read them as markup."""
-    lines[:] = [
-        re.sub(r"(`.*?`)|(\||(?<=\w)_\b|(?<=\()\*)", lambda m: m[1] or f"\\{m[2]}", line) for line in lines
-    ]
+    code_or_sign = r"(``[^`]+``|`[^`]+`)|(\||(?<=\w)_\b|(?<=\()\*)"
+    lines[:] = re.sub(code_or_sign, lambda found: found[1] or f"\\{found[2]}", "\n".join(lines)).split("\n")
 
 
 @cache

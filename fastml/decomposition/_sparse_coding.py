@@ -180,11 +180,15 @@ def sparse_encode(
 
 CODING_PARAMETERS = """\
 transform_algorithm : {"omp", "lars", "lasso_lars", "lasso_cd", "threshold"}, default="omp"
+        How `transform` finds the codes. See `sparse_encode`.
     transform_n_nonzero_coefs : int, default=None
+        The most atoms in a code, for "omp" and "lars".
     transform_alpha : float, default=None
+        The l1 penalty of the lasso codes, or the threshold.
     transform_max_iter : int, default=1000
+        The most steps for a lasso code.
     positive_code : bool, default=False
-        These five are as in :func:`sparse_encode`.
+        Whether to allow no negative entry in a code.
     split_sign : bool, default=False
         Whether `transform` gives the positive parts of the code, and then the negative parts' sizes.
     n_jobs : int, default=None
@@ -249,6 +253,7 @@ class SparseCoder(Coding):
     Parameters
     ----------
     dictionary : array-like of shape (n_components, n_features)
+        An atom in each row.
     {CODING_PARAMETERS}
 
     Attributes

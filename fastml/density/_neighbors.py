@@ -27,9 +27,11 @@ class KNeighborsDensity(Density):
     Parameters
     ----------
     n_neighbors : int, default=10
+        How many rows the ball around a query holds.
     metric : str, default="euclidean"
         Any Minkowski metric, "seuclidean", "mahalanobis", or "haversine" for a density on the unit sphere.
     metric_params : dict, optional
+        Further arguments of the metric.
     n_jobs : int, optional
         The most threads to use. By default, every usable core.
 

@@ -38,6 +38,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
     n_components : int, optional
         The columns of `transform`. The default is the most: min(n_classes - 1, n_features).
     store_covariance : bool, default=False
+        Whether to keep `covariance_`.
     tol : float, default=1e-4
         Directions with no more deviation than this within the classes, in standardised columns, are left out.
     covariance_estimator : object, optional

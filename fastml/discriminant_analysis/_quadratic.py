@@ -32,6 +32,7 @@ class QuadraticDiscriminantAnalysis(GaussianClassifier):
     reg_param : float, default=0.0
         How far, from 0 to 1, to move each covariance toward the identity itself.
     store_covariance : bool, default=False
+        Whether to keep `covariance_`.
     tol : float, default=1e-4
         Without regularisation, a class is refused as singular if the earlier columns predict one of its
         columns to within this share of that column's deviation.

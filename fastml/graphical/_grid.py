@@ -86,7 +86,9 @@ def _check_expandable(pairwise: Array) -> None:
 
 
 class MarkovGrid(Field):
-    """A Markov random field on a grid, whose energy is
+    """A Markov random field on a grid of pixels.
+
+    Its energy is
 
         sum over pixels p of unary[p, x[p]]  +  sum over neighbours p, q of weight[p, q] * pairwise[x[p], x[q]],
 

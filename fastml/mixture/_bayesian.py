@@ -28,6 +28,7 @@ class BayesianGaussianMixture(Mixture):
     n_components : int, default=1
         The most components that may be used.
     weight_concentration_prior_type : {"dirichlet_process", "dirichlet_distribution"}, default="dirichlet_process"
+        The prior on the weights: stick-breaking, or a symmetric Dirichlet.
     weight_concentration_prior : float, optional
         Larger values favour more components. 1 / n_components by default.
     mean_precision_prior : float, optional

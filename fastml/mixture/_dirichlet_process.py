@@ -107,11 +107,13 @@ class DirichletProcessMixture(DensityMixin, Reporting, Estimator):
         Its scale. By default it is the covariance of X, and columns that are constant or linear in earlier ones
         are then left out of the likelihood.
     n_sweeps : int, default=100
+        How many times every row is redrawn.
     n_split_merge : int, default=3
         Proposals per sweep.
     n_draws : int, default=0
         How many of the last sweeps' partitions to keep.
     random_state : int or RandomState, optional
+        Seeds the sampler.
     verbose : int, default=0
         Show the progress, with the number of clusters.
 

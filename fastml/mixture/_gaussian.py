@@ -26,6 +26,7 @@ class GaussianMixture(Mixture):
     Parameters
     ----------
     n_components : int, default=1
+        The number of Gaussians.
     covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
         A matrix per component, one matrix for all, a variance per component and column, or one per component.
     tol : float, default=1e-3
@@ -33,6 +34,7 @@ class GaussianMixture(Mixture):
     reg_covar : float, default=1e-6
         Added to every variance, in the squared units of X.
     max_iter : int, default=100
+        The most iterations of EM, for each start.
     n_init : int, default=1
         How many starts to run, keeping the most likely.
     init_params : {"kmeans", "k-means++", "random", "random_from_data"}, default="kmeans"

@@ -41,14 +41,18 @@ class KernelDensity(Density):
     algorithm : {"auto", "kd_tree", "ball_tree"}, default="auto"
         Accepted for compatibility, as are `breadth_first` and `leaf_size`. The method is chosen by cost.
     kernel : {"gaussian", "tophat", "epanechnikov", "exponential", "linear", "cosine"}, default="gaussian"
+        The shape of the bump around each row.
     metric : str or callable, default="euclidean"
         The mass is 1 under every Minkowski metric, weighted or not, under "seuclidean" and "mahalanobis",
         and on the unit sphere under "haversine". Other metrics get the Euclidean constant.
     atol, rtol : float, default=0
         A density may be off by atol + rtol * density. At 0, it is exact to rounding.
     breadth_first : bool, default=True
+        Has no effect.
     leaf_size : int, default=40
+        Has no effect.
     metric_params : dict, optional
+        Further arguments of the metric.
 
     Attributes
     ----------

@@ -78,6 +78,7 @@ class Bernoulli:
     Parameters
     ----------
     p : float
+        The probability of a 1.
     """
 
     p: float
@@ -166,6 +167,7 @@ class Categorical:
     Parameters
     ----------
     probabilities : array of shape (n_categories,)
+        The probability of each category.
     categories : array of shape (n_categories,), optional
         Numbers or strings. By default 0, 1, 2 and so on.
     """

@@ -92,6 +92,7 @@ class Gaussian:
     Parameters
     ----------
     mean : float, or array of shape (d,)
+        A number for one dimension, and a vector for more.
     covariance : float, or array of shape (d,) or (d, d)
         A number or a vector stands for a diagonal matrix.
     """
@@ -184,6 +185,7 @@ class NormalInverseWishartPrior:
     Parameters
     ----------
     mean : float, or array of shape (d,)
+        A number for one dimension, and a vector for more.
     mean_weight : float
         The number of imagined observations behind `mean`.
     degrees_of_freedom : float

@@ -110,7 +110,9 @@ def bootstrap(
     *data : arrays or pandas objects
         With an observation in each row. Their rows are drawn together.
     n_resamples : int, default=1000
+        How many samples to draw.
     random_state : int or RandomState, optional
+        Seeds the draws.
     """
     check_parameters("bootstrap", _RULES, locals())
     samples, rng = _samples(data), check_random_state(random_state)
@@ -151,7 +153,9 @@ def simulate(
     truth : float or array
         What the statistic should estimate.
     n_resamples : int, default=1000
+        How many samples to draw.
     random_state : int or RandomState, optional
+        Seeds the draws.
     """
     check_parameters("simulate", _RULES, locals())
     rng = check_random_state(random_state)

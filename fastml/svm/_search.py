@@ -44,6 +44,7 @@ class SVCCV(KernelClassifier):
     scoring : str, callable or None, default=None
         As in `GridSearchCV`: by default the accuracy. It receives the sample weights.
     kernel : {"rbf", "linear", "poly", "sigmoid", "precomputed"}, default="rbf"
+        As in `SVC`, but not a function.
     degree, coef0, shrinking, probability, tol, cache_size, class_weight, verbose, max_iter
         As in `SVC`. `probability` applies to the final model.
     decision_function_shape, break_ties, random_state
