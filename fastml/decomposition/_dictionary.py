@@ -4,12 +4,14 @@ Codes and atoms are improved in turn. The atoms' step needs only `usage` = W'W a
 """
 
 import math
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import linalg
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from fastml._native.coding import summarise, update_atoms
@@ -137,6 +139,11 @@ class _Learning(Reporting, Coding):
         atoms = np.ascontiguousarray(np.vstack([atoms, _drawn_atoms(X, n_atoms - len(atoms), rng)]))
         return np.maximum(atoms, 0) if self.positive_dict else atoms
 
+    def _warn_of_max_iter(self, stacklevel: int) -> None:
+        if self.max_iter:
+            message = f"The atoms were still changing after max_iter={self.max_iter}. Raise it, or tol."
+            warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
+
     def _lasso(self, atoms: Array) -> Encoder:
         method = f"lasso_{self.fit_algorithm}"
         return Encoder(
@@ -244,6 +251,8 @@ class DictionaryLearning(_Learning):
             if self.callback and iteration % 5 == 0:
                 state = {"dictionary": atoms.copy(), "code": codes.copy(), "current_cost": errors[-1]}
                 self.callback({"ii": iteration} | state)
+        else:
+            self._warn_of_max_iter(stacklevel=5)
         warn_if_unfinished(n_unfinished)
         self.components_, self.error_, self.n_iter_ = lasso.atoms.astype(X.dtype), errors, len(errors)
         return codes
@@ -370,6 +379,9 @@ class MiniBatchDictionaryLearning(_Learning):
                     break
             if self.callback:
                 self.callback({"i": step, "dictionary": atoms.copy(), "batch_cost": cost})
+        else:
+            if self.tol > 0 or patience < math.inf:
+                self._warn_of_max_iter(stacklevel=4)
         warn_if_unfinished(n_unfinished)
         self.components_, self.n_iter_ = atoms.astype(X.dtype), math.ceil(self.n_steps_ / len(batches))
         return self

@@ -159,7 +159,8 @@ def test_planted_atoms_are_recovered(model):
 def test_the_objective_falls_and_is_reported_truly(positive):
     X, _ = planted(200)
     options = {"positive_code": positive, "positive_dict": positive}
-    codes, atoms, errors = dict_learning(X, 20, alpha=0.2, max_iter=15, random_state=0, **options)
+    with pytest.warns(ConvergenceWarning, match="max_iter=15"):
+        codes, atoms, errors = dict_learning(X, 20, alpha=0.2, max_iter=15, random_state=0, **options)
     assert (np.diff(errors) < 0).all()
     cost = ((X - codes @ atoms) ** 2).sum() / 2 + 0.2 * abs(codes).sum()
     assert errors[-1] == pytest.approx(cost, rel=1e-10)
@@ -170,7 +171,8 @@ def test_the_objective_falls_and_is_reported_truly(positive):
 def test_partial_fits_equal_one_pass():
     X, atoms = planted(120)
     options = {"alpha": 0.2, "dict_init": atoms + 0.1, "random_state": 0}
-    whole = MiniBatchDictionaryLearning(24, batch_size=40, shuffle=False, max_iter=1, **options).fit(X)
+    with pytest.warns(ConvergenceWarning, match="max_iter=1"):
+        whole = MiniBatchDictionaryLearning(24, batch_size=40, shuffle=False, max_iter=1, **options).fit(X)
     model = MiniBatchDictionaryLearning(24, **options)
     for batch in np.split(X, 3):
         model.partial_fit(batch)
