@@ -8,6 +8,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._runtime.estimator import Estimator, derived, fitting
+from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import ARRAY_LIKE, NONE, Rule, real
 from fastml._runtime.targets import check_target, check_weights, positions_among
 from fastml._runtime.types import Array, Data
@@ -81,6 +82,7 @@ class MinimumRiskClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
         return self
 
     def _loss_table(self, k: int) -> Array:
+        require_memory(32 * k * k, f"The losses among {k:,} classes")
         loss = 1 - np.eye(k) if self.loss is None else np.array(self.loss, np.float64)
         if loss.shape != (k, k) or not np.isfinite(loss).all():
             raise ValueError(f"loss must be a finite {k} x {k} matrix: a row and a column for each class.")

@@ -120,7 +120,9 @@ class PCA(PrincipalComponents):
         """Find the components of the rows X, which may be sparse."""
         X = fit_input(self, X, sparse="csr", in_place=True)
         k = self._n_needed(*X.shape)
-        spectrum = decompose(X, k, tol=self.tol**2, budget=self._budget(X, k), random_state=self.random_state)
+        spectrum = decompose(
+            X, k, tol=min(self.tol, 1) ** 2, budget=self._budget(X, k), random_state=self.random_state
+        )
         return self._adopt(spectrum, X.dtype)
 
     def _n_needed(self, n: int, d: int) -> int:

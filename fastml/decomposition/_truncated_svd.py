@@ -88,7 +88,7 @@ class TruncatedSVD(LinearDecomposition):
         k = min(self.n_components, X.shape[0])
         budget = math.inf if self.algorithm == "arpack" else power_budget(k, self.n_iter, self.n_oversamples)
         spectrum = decompose(
-            X, k, centre=False, tol=self.tol**2, budget=budget, random_state=self.random_state
+            X, k, centre=False, tol=min(self.tol, 1) ** 2, budget=budget, random_state=self.random_state
         )
         self.components_ = spectrum.vectors.astype(X.dtype, copy=False)
         coordinates = self._forward(X)

@@ -19,7 +19,7 @@ PANEL_VALUES = 1 << 21
 def _kept_directions(gram: Array, tol: float) -> tuple[Array, Array]:
     """The eigenvalues that are above tol^2 and above their rounding error, and their vectors."""
     values, vectors = np.linalg.eigh(gram)
-    kept = values > max(tol**2, len(gram) * EPSILON * values[-1])
+    kept = values > max(tol * tol, len(gram) * EPSILON * values[-1])
     return values[kept], vectors[:, kept]
 
 
@@ -28,7 +28,7 @@ def _whiten_correlations(correlations: Array, tol: float) -> Array:
     if not failed:
         inverse = dtrtri(factor, overwrite_c=1)[0]
         # The trace of the precision matrix bounds its largest eigenvalue.
-        if np.einsum("ij,ij", inverse, inverse) * max(tol**2, len(inverse) ** 2 * EPSILON) < 1:
+        if np.einsum("ij,ij", inverse, inverse) * max(tol * tol, len(inverse) ** 2 * EPSILON) < 1:
             return inverse
     values, vectors = _kept_directions(correlations, tol)
     return vectors / np.sqrt(values)

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastml._loss import Formula, Loss
 from fastml._runtime.estimator import fitting
+from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import BOOLEAN, NONE, VERBOSE, Rule, integer, one_of, real
 from fastml._runtime.targets import check_weights
 from fastml._runtime.types import Array, Data, Matrix
@@ -203,6 +204,8 @@ class GradientBoosting(Members, Boosting, ABC):
         first = len(self.estimators_)
         if self.subsample < 1 and not hasattr(self, "oob_scores_"):
             self.oob_improvement_, self.oob_scores_ = np.zeros(first), np.zeros(first)
+        n_bytes = 8 * int(self.n_estimators) * (self.estimators_.shape[1] + 3)
+        require_memory(n_bytes, f"n_estimators={self.n_estimators}")
         self._resize(self.n_estimators)
         return first
 

@@ -58,6 +58,8 @@ class Sample(NamedTuple):
                 usual[stray, column] = False
         if (far := usual != seen).any():
             centred, origin, scales = _standardise(rows, usual)
+        if scales.max() < 1e-150 and centred.any():
+            raise ValueError("The variances of the columns of X underflow float64. Scale X up.")
         scales[scales == 0] = scales.max() or 1.0
         standard = bulk = centred / scales
         if far.any():

@@ -208,6 +208,8 @@ class Isomap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             )
         edges = graph.indptr.astype(np.int64), graph.indices.astype(np.intp), graph.data
         placed = geodesic.project(distances, *edges, self._unit, axes, thread_count(self.n_jobs))
+        if not np.isfinite(placed).all():
+            raise ValueError("The distances from X to the fitted rows overflow float64. Scale the data down.")
         return (placed - origin).astype(X.dtype, copy=False)
 
     def reconstruction_error(self) -> float:
