@@ -12,10 +12,11 @@ from sklearn.utils import check_random_state
 from fastml._distance.frame import safe_multiplier
 from fastml._distance.index import Index
 from fastml._distance.kdtree import Cells
-from fastml._distance.matrices import distance_matrix, slices
+from fastml._distance.matrices import distance_matrix
 from fastml._distance.metrics import Kind, Metric, square_edge
 from fastml._distance.resolve import resolve
-from fastml._native import modes, pool
+from fastml._native import modes
+from fastml._runtime.blocks import map_slices, slices
 from fastml._runtime.counters import count
 from fastml._runtime.estimator import Estimator, derived, fitting
 from fastml._runtime.inputs import check_matrix, copy_rows, fit_input, largest_magnitude, predict_input
@@ -77,12 +78,12 @@ def estimate_bandwidth(
     X, squares = metric.embed(X), np.empty(len(X))
     blocks = slices(len(X), len(X), max(SELECTED_VALUES, SELECTED_ROWS * len(X)))
 
-    def select(block: int) -> None:
-        distances = distance_matrix(_SQUARES, X[blocks[block]], X, np.float64, 1)
+    def select(rows: slice) -> None:
+        distances = distance_matrix(_SQUARES, X[rows], X, np.float64, 1)
         distances.partition(k - 1)
-        squares[blocks[block]] = distances[:, k - 1]
+        squares[rows] = distances[:, k - 1]
 
-    pool.run(select, len(blocks), n_threads)
+    map_slices(select, blocks, n_threads)
     return np.sqrt(squares).mean() * metric.factor
 
 

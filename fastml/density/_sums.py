@@ -8,10 +8,11 @@ import numpy as np
 
 from fastml._distance.balls import log_unit_volume
 from fastml._distance.kdtree import CACHED_BYTES, FAN, Cells
-from fastml._distance.matrices import computed_threads, distance_matrix, slices
+from fastml._distance.matrices import computed_threads, distance_matrix
 from fastml._distance.metrics import Computed, Haversine, Metric, square_edge
-from fastml._native import kernel_sums, pool
+from fastml._native import kernel_sums
 from fastml._native.rows import Rows
+from fastml._runtime.blocks import map_slices, slices
 from fastml._runtime.counters import count
 from fastml._runtime.inputs import check_matrix, copy_rows, largest_magnitude
 from fastml._runtime.targets import check_weights
@@ -126,12 +127,12 @@ class KernelSums:
         metric, rows, n_threads = self.sample.metric, self.sample.data, thread_count()
         blocks = slices(len(queries), len(rows))
 
-        def sum_block(block: int) -> None:
-            distances = distance_matrix(metric, queries[blocks[block]], rows, np.float64, n_threads)
+        def sum_block(block: slice) -> None:
+            distances = distance_matrix(metric, queries[block], rows, np.float64, n_threads)
             if not distances.min() >= 0:
                 raise ValueError("The metric gives NaN or a negative distance for some rows of X.")
-            self.summer.over_distances(Rows(distances), self.padded_shares, logs[blocks[block]])
+            self.summer.over_distances(Rows(distances), self.padded_shares, logs[block])
 
         if isinstance(metric, Computed):
             n_threads = computed_threads(metric, n_threads)
-        pool.run(sum_block, len(blocks), n_threads)
+        map_slices(sum_block, blocks, n_threads)

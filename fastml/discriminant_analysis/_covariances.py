@@ -8,8 +8,7 @@ from sklearn.base import clone
 from fastml._bayes import class_means
 from fastml._gaussian import add_to_diagonal
 from fastml._moments import Moments
-from fastml._native import pool
-from fastml._runtime.blocks import slices
+from fastml._runtime.blocks import map_slices, slices
 from fastml._runtime.parameters import ARRAY_LIKE, BOOLEAN, NONE, Rule, one_of, real
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array
@@ -38,12 +37,11 @@ def _fourth_moments(X: Array, labels: Array, means: Array, precisions: Array) ->
     """For each class, the sum of |z|^4 over its standardised rows z."""
     blocks, squares = slices(len(X), X.shape[1], BLOCK_VALUES), np.empty(len(X))
 
-    def measure(block: int) -> None:
-        rows = blocks[block]
+    def measure(rows: slice) -> None:
         centred = np.subtract(X[rows], means[labels[rows]], order="C")
         squares[rows] = np.einsum("ij,ij->i", np.square(centred, out=centred), precisions[labels[rows]])
 
-    pool.run(measure, len(blocks), thread_count())
+    map_slices(measure, blocks, thread_count())
     return np.bincount(labels, squares**2, len(means))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fastml._native import expansion
+from fastml._runtime.blocks import slices
 from fastml._runtime.counters import count
 from fastml._runtime.estimator import derived
 from fastml._runtime.inputs import copy_rows
@@ -73,12 +74,11 @@ def _stack_weights(weights: Any, shape: tuple[int, ...]) -> Array:
 def _check_expandable(pairwise: Array) -> None:
     """Refuses energies for which some move is not a minimum cut."""
     n = len(pairwise)
-    slack, step = ROUNDING * abs(pairwise).max(), max(1, _TRIPLES_PER_BLOCK // n**2)
-    for first in range(0, n, step):
-        via = slice(first, first + step)
+    slack = ROUNDING * abs(pairwise).max()
+    for via in slices(n, n**2, _TRIPLES_PER_BLOCK):
         detour = pairwise.T[via, :, None] + pairwise[via, None, :] - pairwise.diagonal()[via, None, None]
         if (broken := pairwise > detour + slack).any():
-            c, a, b = np.argwhere(broken)[0] + (first, 0, 0)
+            c, a, b = np.argwhere(broken)[0] + (via.start, 0, 0)
             raise ValueError(
                 f"Graph cuts need pairwise[a, b] + pairwise[c, c] <= pairwise[a, c] + pairwise[c, b], as holds for a "
                 f"metric, but it fails for a={a}, b={b}, c={c}. Use a metric, or `loopy_marginals`."
