@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 import numpy as np
 import scipy.sparse
 from scipy.sparse import issparse
-from sklearn import get_config
 from sklearn.utils.validation import check_is_fitted
 
+from fastml._runtime import formats
 from fastml._runtime.estimator import Estimator, derived
 from fastml._runtime.inputs import check_matrix, fit_input, predict_input
 from fastml._runtime.jit import is_compiled
@@ -48,8 +48,7 @@ def dense(matrix: Any) -> Array:
 
 
 def as_csr(matrix: Any) -> Matrix:
-    wants_array = get_config().get("sparse_interface") == "sparray"
-    return (scipy.sparse.csr_array if wants_array else scipy.sparse.csr_matrix)(matrix, dtype=np.float64)
+    return formats.public_csr(matrix, dtype=np.float64)
 
 
 class KernelMachine(Reporting, Estimator):
