@@ -183,12 +183,8 @@ class MeanShift(ClusterMixin, Estimator):
         n_jobs: int | None = None,
         max_iter: int = 300,
     ) -> None:
-        self.bandwidth, self.seeds, self.bin_seeding, self.min_bin_freq = (
-            bandwidth,
-            seeds,
-            bin_seeding,
-            min_bin_freq,
-        )
+        self.bandwidth, self.seeds = bandwidth, seeds
+        self.bin_seeding, self.min_bin_freq = bin_seeding, min_bin_freq
         self.cluster_all, self.n_jobs, self.max_iter = cluster_all, n_jobs, max_iter
 
     @fitting

@@ -17,9 +17,8 @@ class Kernel:
     power: int  # of the distance in which K is simplest
     extent: float  # beyond this, K is 0, or below rounding
     height: Callable[[Array], Array]
-    log_mass: Callable[
-        [int], float
-    ]  # over the volume of the unit ball in d dimensions: d * integral of K r^(d-1)
+    # Over the volume of the unit ball in d dimensions: d * integral of K r^(d-1).
+    log_mass: Callable[[int], float]
     radii: Callable[[np.random.RandomState, int, int], Array]  # n draws in d dimensions
 
     def spread(self, d: int) -> float:

@@ -56,12 +56,8 @@ class KNeighborsDensity(Density):
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
     ) -> None:
-        self.n_neighbors, self.metric, self.metric_params, self.n_jobs = (
-            n_neighbors,
-            metric,
-            metric_params,
-            n_jobs,
-        )
+        self.n_neighbors, self.metric = n_neighbors, metric
+        self.metric_params, self.n_jobs = metric_params, n_jobs
 
     @fitting
     def fit(self, X: Data, y: Data = None) -> Self:

@@ -77,11 +77,8 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         covariance_estimator: Any = None,
     ) -> None:
         self.solver, self.shrinkage, self.priors, self.n_components = solver, shrinkage, priors, n_components
-        self.store_covariance, self.tol, self.covariance_estimator = (
-            store_covariance,
-            tol,
-            covariance_estimator,
-        )
+        self.store_covariance, self.tol = store_covariance, tol
+        self.covariance_estimator = covariance_estimator
 
     @fitting
     def fit(self, X: Data, y: Data) -> Self:

@@ -68,11 +68,8 @@ class QuadraticDiscriminantAnalysis(GaussianClassifier):
         covariance_estimator: Any = None,
     ) -> None:
         self.solver, self.shrinkage, self.priors, self.reg_param = solver, shrinkage, priors, reg_param
-        self.store_covariance, self.tol, self.covariance_estimator = (
-            store_covariance,
-            tol,
-            covariance_estimator,
-        )
+        self.store_covariance, self.tol = store_covariance, tol
+        self.covariance_estimator = covariance_estimator
 
     @fitting
     def fit(self, X: Data, y: Data) -> Self:

@@ -173,10 +173,8 @@ class BaseHMM(Reporting, Estimator, ABC):
             raise NotFittedError(
                 f"This {type(self).__name__} lacks {', '.join(absent)}. Fit it, or set them."
             )
-        cache, key = (
-            self._cache,
-            tuple(np.asarray(self.__dict__[name]).tobytes() for name in self._stored.values()),
-        )
+        cache = self._cache
+        key = tuple(np.asarray(self.__dict__[name]).tobytes() for name in self._stored.values())
         if (found := cache.get(key)) is None:
             check_parameters(type(self).__name__, self._rules, self.__dict__)
             found = self._chain(), self._emitter()
@@ -199,11 +197,9 @@ class BaseHMM(Reporting, Estimator, ABC):
         missing value. An attribute whose letter is not in `init_params` starts from its present value.
         """
         X = fit_input(self, X, allow_nan=True)
-        edges, k, rng = (
-            sequence_edges(lengths, len(X)),
-            self.n_components,
-            check_random_state(self.random_state),
-        )
+        edges = sequence_edges(lengths, len(X))
+        k = self.n_components
+        rng = check_random_state(self.random_state)
         require_memory(8 * 8 * k * k, f"A chain of n_components={k} states")
         letters = {
             c for c, name in self._stored.items() if c in self.init_params or name not in self.__dict__

@@ -68,9 +68,7 @@ class BaseGaussianHMM(BaseHMM):
         covariances = table(
             self.__dict__[self._stored["c"]], f"covars_ of type {self.covariance_type!r}", public
         )
-        factors_of_precisions(
-            self.covariance_type, covariances, "covars_"
-        )  # refuses what is not positive definite
+        factors_of_precisions(self.covariance_type, covariances, "covars_")  # refuses any not definite
 
         def publish(emitter: MixtureEmitter) -> dict[str, Array]:
             found = {
@@ -300,10 +298,8 @@ class GMMHMM(BaseGaussianHMM):
 
         if self._is_matrix:
             n_means = n_mix if self.covariance_type == "tied" else 1
-            scatter, count = (
-                given("covars_prior", 1, 0),
-                given("covars_weight", 1, n_means + d + 1, per_matrix=True),
-            )
+            scatter = given("covars_prior", 1, 0)
+            count = given("covars_weight", 1, n_means + d + 1, per_matrix=True)
         else:
             n_means = d if self.covariance_type == "spherical" else 1
             scatter, count = given("covars_weight", 2, 0), given("covars_prior", 2, n_means + 2)

@@ -27,9 +27,7 @@ from fastml._runtime.types import Array
 from fastml.hmm._base import Emitter, Expectation
 from fastml.hmm._tables import dirichlet_mode, draw_from_rows, ratio
 
-RIDGE = (
-    1e-10  # of a column's local variance, added to each component's scatter so that none collapses to a point
-)
+RIDGE = 1e-10  # of a column's local variance, added to each component's scatter so that none collapses
 RECENTRINGS = 2  # of an E-step whose sums were taken too far from the new means
 
 
@@ -144,13 +142,10 @@ class MixtureUpdate:
     """One iteration of EM on the emissions. `variances` are the local ones of the columns of X."""
 
     def __init__(self, X: Array, letters: str, priors: Priors, variances: Array) -> None:
-        self.X, self.gaps, self.letters, self.priors, self.ridge = (
-            X,
-            has_gaps(X),
-            letters,
-            priors,
-            RIDGE * variances,
-        )
+        self.X = X
+        self.gaps = has_gaps(X)
+        self.letters, self.priors = letters, priors
+        self.ridge = RIDGE * variances
         self.pulls_means = bool(priors.mean_weight.any())
 
     def _statistics(self, old: MixtureEmitter, expect: Expectation) -> Statistics:

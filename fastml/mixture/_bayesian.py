@@ -126,11 +126,9 @@ class BayesianGaussianMixture(Mixture):
 
     def _log_weights(self, state: Mapping[str, Any]) -> Array:
         """E[log weight], and what the uncertain mean and precision add to the expected log-density."""
-        concentration, nu, d = (
-            state["weight_concentration_"],
-            state["degrees_of_freedom_"],
-            self.n_features_in_,
-        )
+        concentration = state["weight_concentration_"]
+        nu = state["degrees_of_freedom_"]
+        d = self.n_features_in_
         if self._breaks_sticks:
             taken, left = digamma(concentration) - digamma(concentration[0] + concentration[1])
             taken[1:] += left[:-1].cumsum()
@@ -141,11 +139,9 @@ class BayesianGaussianMixture(Mixture):
 
     def _bound(self, statistics: Statistics, state: State, total_weight: float) -> float:
         """Straight after an M step, only the entropy and the posterior's normalising constants remain."""
-        concentration, nu, d = (
-            state["weight_concentration_"],
-            state["degrees_of_freedom_"],
-            self.n_features_in_,
-        )
+        concentration = state["weight_concentration_"]
+        nu = state["degrees_of_freedom_"]
+        d = self.n_features_in_
         if self._breaks_sticks:
             weights = betaln(*concentration).sum()
         else:

@@ -125,10 +125,8 @@ class DiscreteNaiveBayes(NaiveBayes):
         for rows in slices(n, d, max(BLOCK_VALUES, 4 * len(self.classes_) * d)):
             block, kept = check_matrix(X[rows], estimator=self), np.flatnonzero(weights[rows])
             if len(kept):
-                counts, first = (
-                    self._count(block[kept], labels[rows][kept], weights[rows][kept], first),
-                    False,
-                )
+                counts = self._count(block[kept], labels[rows][kept], weights[rows][kept], first)
+                first = False
         return counts
 
     def _learn(self, X: Matrix, labels: Array, weights: Array | None, first: bool) -> None:

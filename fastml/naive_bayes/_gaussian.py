@@ -59,9 +59,7 @@ class GaussianNB(GaussianClassifier, NaiveBayes):
         largest = overall.max()
         if largest == np.inf:
             raise ValueError("The variance of X overflows float64. Scale it down.")
-        overall[overall == 0] = (
-            largest or 1
-        )  # a constant column is alike in all classes, so any spread will do
+        overall[overall == 0] = largest or 1  # a constant column is alike in all classes: any spread will do
         smoothing = self.var_smoothing * np.minimum(overall * WIDEST_RATIO, largest or 1)
         self.var_ = np.maximum(variances + smoothing, LEAST_SHARE * overall)
         self.theta_, self.epsilon_ = origin + shifts, self.var_smoothing * largest
