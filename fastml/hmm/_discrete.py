@@ -10,10 +10,11 @@ from fastml._runtime.estimator import derived
 from fastml._runtime.inputs import copy_rows
 from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import NONE, Rule, integer
+from fastml._runtime.tables import finite_table
 from fastml._runtime.types import Array, Data
 from fastml.hmm._base import PRIOR, BaseHMM, Emitter, Expectation, Update
 from fastml.hmm._starts import Sample, clusters
-from fastml.hmm._tables import dirichlet_mode, distributions, draw_from_rows, padded, prior, ratio, table
+from fastml.hmm._tables import dirichlet_mode, distributions, draw_from_rows, padded, prior, ratio
 
 STAY = 0.5  # the share of a first transition matrix that goes to staying, if symbols tend to repeat
 RATE_FLOOR = 0.01  # of a column's mean, added to its first rates so that no state rules a count out
@@ -222,7 +223,7 @@ class PoissonHMM(BaseHMM):
         return np.shape(self.lambdas_)[-1]
 
     def _emitter(self) -> Emitter:
-        rates = table(np.atleast_2d(self.lambdas_), "lambdas_", (self.n_components, None))
+        rates = finite_table(np.atleast_2d(self.lambdas_), "lambdas_", (self.n_components, None))
         if rates.min() < 0:
             raise ValueError("lambdas_ must be 0 or more.")
         return CountEmitter(rates)

@@ -10,11 +10,12 @@ from fastml._gaussian import FORMS, factors_of_precisions
 from fastml._runtime.estimator import derived
 from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import NONE, Rule, integer, one_of, real
+from fastml._runtime.tables import finite_numbers, finite_table
 from fastml._runtime.types import Array, Data
 from fastml.hmm._base import PRIOR, BaseHMM, Emitter, Update
 from fastml.hmm._mixtures import MixtureEmitter, MixtureUpdate, Priors
 from fastml.hmm._starts import Sample, mixture_centres
-from fastml.hmm._tables import distributions, numbers, prior, table
+from fastml.hmm._tables import distributions, prior
 
 MIN_COVAR = 1e-3  # of a column's variance
 
@@ -62,10 +63,10 @@ class BaseGaussianHMM(BaseHMM):
         return own + tail, (*own, 1, 1)[:2] + (tail or (1,))
 
     def _emitter(self) -> Emitter:
-        means = table(self.means_, "means_", (*self._components(), None))
+        means = finite_table(self.means_, "means_", (*self._components(), None))
         weights, d = self._weights(), means.shape[-1]
         public, inner = self._covars_shapes(d)
-        covariances = table(
+        covariances = finite_table(
             self.__dict__[self._stored["c"]], f"covars_ of type {self.covariance_type!r}", public
         )
         factors_of_precisions(self.covariance_type, covariances, "covars_")  # refuses any not definite
@@ -178,7 +179,7 @@ class GaussianHMM(BaseGaussianHMM):
 
     @covars_.setter
     def covars_(self, value: Data) -> None:
-        given = numbers(value, "covars_")
+        given = finite_numbers(value, "covars_")
         if given.ndim == 3 and given.size and self.covariance_type != "full":  # as it is read
             reduced = given[0] if self.covariance_type == "tied" else given.diagonal(0, 1, 2)
             expanded = (

@@ -6,38 +6,14 @@ import numpy as np
 
 from fastml._native import stochastic
 from fastml._native.emissions import LANES
+from fastml._runtime.tables import finite_numbers, finite_table
 from fastml._runtime.types import Array, Data
 
 SUM_TOLERANCE = 1e-5
 
 
-def numbers(value: Data, name: str) -> Array:
-    """A finite float64 copy."""
-    try:
-        array = np.array(value, np.float64, order="C")
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must be an array of numbers: {error}") from None
-    if not np.isfinite(array).all():
-        raise ValueError(f"{name} must be finite.")
-    return array
-
-
-def table(value: Data, name: str, shape: tuple[int | None, ...]) -> Array:
-    """None in `shape` stands for any size above 0."""
-    array = numbers(value, name)
-    if (
-        not array.size
-        or array.ndim != len(shape)
-        or any(n not in (None, m) for n, m in zip(shape, array.shape, strict=True))
-    ):
-        raise ValueError(
-            f"{name} must have shape {str(shape).replace('None', 'n_features')}. Got {array.shape}."
-        )
-    return array
-
-
 def distributions(value: Data, name: str, shape: tuple[int | None, ...]) -> Array:
-    array = table(value, name, shape)
+    array = finite_table(value, name, shape)
     if array.min() < 0 or abs(array.sum(axis=-1) - 1).max() > SUM_TOLERANCE:
         raise ValueError(
             f"{name} must hold probabilities{' whose rows' if array.ndim > 1 else ' that'} sum to 1."
@@ -47,7 +23,7 @@ def distributions(value: Data, name: str, shape: tuple[int | None, ...]) -> Arra
 
 def prior(model: Any, name: str, shape: tuple[int, ...], lowest: float = -np.inf) -> Array:
     """A parameter that is a number or an array, spread to `shape`."""
-    array = numbers(getattr(model, name), name)
+    array = finite_numbers(getattr(model, name), name)
     if (array < lowest).any():
         raise ValueError(f"{name} must be at least {lowest:g}.")
     try:

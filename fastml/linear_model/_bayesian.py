@@ -23,6 +23,7 @@ from fastml._runtime.parameters import (
     integer,
     real,
 )
+from fastml._runtime.tables import finite_numbers
 from fastml._runtime.targets import check_target, check_weights
 from fastml._runtime.types import Array, Data
 from fastml.linear_model._base import LinearRegressor
@@ -64,12 +65,9 @@ class BayesianRegressor(LinearRegressor):
 
 
 def _prior_array(given: Any, name: str, d: int, most_axes: int) -> Array:
-    try:
-        array = np.asarray(given, np.float64)
-    except (TypeError, ValueError):
-        raise ValueError(f"{name} must hold numbers; got {given!r}.") from None
-    if array.ndim > most_axes or array.shape != (d,) * array.ndim or not np.isfinite(array).all():
-        raise ValueError(f"{name} must be finite, and a number or of side {d}; its shape is {array.shape}.")
+    array = finite_numbers(given, name)
+    if array.ndim > most_axes or array.shape != (d,) * array.ndim:
+        raise ValueError(f"{name} must be a number, or of side {d}; its shape is {array.shape}.")
     return array if array.ndim else np.full(d, array)
 
 

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from sklearn.base import DensityMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_array, check_random_state
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._gaussian import FORMS, Gaussians, Statistics, precisions_of
@@ -47,14 +47,6 @@ class Run(NamedTuple):
     @property
     def bound(self) -> float:
         return self.bounds[-1] if self.bounds else -math.inf
-
-
-def array_parameter(value: Data, name: str, shape: tuple[int, ...]) -> Array:
-    """A finite float64 copy."""
-    if np.shape(value) != shape:
-        raise ValueError(f"{name} must have shape {shape}; got {np.shape(value)}.")
-    flat = check_array(np.ravel(value), dtype=np.float64, ensure_2d=False, copy=True, input_name=name)
-    return flat.reshape(shape)
 
 
 def check_draw_count(n_samples: int, d: int) -> None:

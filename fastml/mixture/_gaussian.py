@@ -15,8 +15,9 @@ from fastml._gaussian import (
 )
 from fastml._gaussian.statistics import TINY
 from fastml._runtime.parameters import ARRAY_LIKE, NONE, Rule
+from fastml._runtime.tables import finite_table
 from fastml._runtime.types import Array, Data
-from fastml.mixture._em import Mixture, State, array_parameter
+from fastml.mixture._em import Mixture, State
 from fastml.mixture._rows import TrainingRows
 
 
@@ -96,16 +97,16 @@ class GaussianMixture(Mixture):
     def _prepare(self, rows: TrainingRows) -> State:
         given, form, k = State(), self.covariance_type, self.n_components
         if self.weights_init is not None:
-            weights = array_parameter(self.weights_init, "weights_init", (k,))
+            weights = finite_table(self.weights_init, "weights_init", (k,))
             if weights.min() < 0 or abs(weights.sum() - 1) > 1e-6:
                 raise ValueError(
                     f"weights_init must be non-negative and sum to 1; its sum is {weights.sum():g}."
                 )
             given["weights_"] = weights / weights.sum()
         if self.means_init is not None:
-            given["means_"] = array_parameter(self.means_init, "means_init", (k, rows.d))
+            given["means_"] = finite_table(self.means_init, "means_init", (k, rows.d))
         if self.precisions_init is not None:
-            precisions = array_parameter(
+            precisions = finite_table(
                 self.precisions_init, "precisions_init", covariance_shape(form, k, rows.d)
             )
             given["precisions_cholesky_"] = factors_of_precisions(form, precisions, "precisions_init")

@@ -6,8 +6,8 @@ import numpy as np
 
 from fastml._gaussian import covariance_shape, factors_of_precisions
 from fastml._runtime.parameters import ARRAY_LIKE, NONE, real
+from fastml._runtime.tables import finite_table
 from fastml._runtime.types import Array
-from fastml.mixture._em import array_parameter
 from fastml.mixture._rows import TrainingRows
 
 POSITIVE = real(0, ends="()")
@@ -39,12 +39,12 @@ class Prior(NamedTuple):
         if model.mean_prior is None:
             mean = rows.whole.means[0]
         else:
-            mean = array_parameter(model.mean_prior, "mean_prior", (rows.d,))
+            mean = finite_table(model.mean_prior, "mean_prior", (rows.d,))
         if model.covariance_prior is None:
             scatter = rows.sample_covariance()
         else:
             shape = covariance_shape(rows.form, 1, rows.d)[rows.form != "tied" :]
-            scatter = array_parameter(model.covariance_prior, "covariance_prior", shape)[()]
+            scatter = finite_table(model.covariance_prior, "covariance_prior", shape)[()]
             factors_of_precisions(rows.form, scatter, "covariance_prior")
         return cls(
             model.weight_concentration_prior or alpha, model.mean_precision_prior or kappa, mean, nu, scatter
