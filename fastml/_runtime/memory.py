@@ -6,6 +6,8 @@ from pathlib import Path
 
 import psutil
 
+from fastml._runtime.parameters import check_parameters, integer
+
 ALWAYS_FITS = 32 << 20  # asking the system takes 100 us, which small jobs should not pay
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -30,3 +32,9 @@ def require_memory(n_bytes: float, what: str, advice: str = "") -> None:
     if n_bytes > ALWAYS_FITS and n_bytes > (room := available_memory()):
         sizes = f"{n_bytes / 1e9:,.2f} GB of memory, and {room / 1e9:,.2f} GB is available"
         raise MemoryError(f"{what} would need {sizes}. {advice}".rstrip())
+
+
+def check_draw_count(method: str, n_samples: int, bytes_each: int, fewest: int = 1) -> None:
+    """Checks the `n_samples` of a method that draws them, and that they fit."""
+    check_parameters(method, {"n_samples": integer(fewest)}, {"n_samples": n_samples})
+    require_memory(int(n_samples) * bytes_each, f"{n_samples:,} samples")

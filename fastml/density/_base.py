@@ -11,7 +11,6 @@ from fastml._distance.frame import safe_multiplier
 from fastml._moments import moments
 from fastml._moments.bulk import strays, widened_columns
 from fastml._runtime.estimator import Estimator
-from fastml._runtime.parameters import check_parameters, integer
 from fastml._runtime.targets import check_weights
 from fastml._runtime.types import Array, Data, Matrix
 
@@ -88,7 +87,6 @@ def metric_parameters(
 
 def draw_rows(n_samples: int, n_rows: int, weights: Array | None, rng: np.random.RandomState) -> Array:
     """Positions drawn with odds in proportion to their weights."""
-    check_parameters("sample", {"n_samples": integer(0)}, {"n_samples": n_samples})
     uniforms = rng.random_sample(n_samples)
     if weights is None:
         return (uniforms * n_rows).astype(np.intp)

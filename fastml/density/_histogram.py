@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastml._runtime.blocks import slices
 from fastml._runtime.estimator import derived, fitting
 from fastml._runtime.inputs import fit_input, predict_input
-from fastml._runtime.memory import require_memory
+from fastml._runtime.memory import check_draw_count, require_memory
 from fastml._runtime.parameters import ARRAY_LIKE, NONE, Rule, check_parameters, integer, one_of, real
 from fastml._runtime.types import Array, Data
 from fastml.density._base import Density, bulk_spreads, draw_rows, sample_size, weighted_rows
@@ -129,8 +129,7 @@ class HistogramDensity(Density):
     def sample(self, n_samples: int = 1, random_state: Any = None) -> Array:
         """Draw rows from the density."""
         grid, rng = self._table.grid, check_random_state(random_state)
-        if isinstance(n_samples, int):
-            require_memory(48 * n_samples * len(grid.sizes), f"{n_samples} samples")
+        check_draw_count("sample", n_samples, 48 * len(grid.sizes), fewest=0)
         lows, widths = grid.corners(self.cells_[draw_rows(n_samples, len(self.cells_), self.counts_, rng)])
         anywhere = rng.random_sample(n_samples) < self.smoothing
         lows[anywhere], widths[anywhere] = self._table.lows, self._table.spans

@@ -14,13 +14,11 @@ from fastml._moments.products import linear_scores
 from fastml._runtime.estimator import fitting
 from fastml._runtime.formats import dense
 from fastml._runtime.inputs import predict_input
-from fastml._runtime.memory import require_memory
+from fastml._runtime.memory import check_draw_count
 from fastml._runtime.parameters import (
     ARRAY_LIKE,
     BOOLEAN,
     Rule,
-    check_parameters,
-    integer,
     real,
 )
 from fastml._runtime.tables import finite_numbers
@@ -176,8 +174,7 @@ class BayesianLinearRegression(BayesianRegressor):
     def sample_posterior(self, n_samples: int = 1, random_state: Any = None) -> tuple[Array, Array]:
         """Joint draws of the coefficients, (n_samples, n_features), and of the intercept, (n_samples,)."""
         check_is_fitted(self)
-        check_parameters("sample_posterior", {"n_samples": integer(1)}, {"n_samples": n_samples})
-        require_memory(24 * n_samples * len(self._root), "The samples")
+        check_draw_count("sample_posterior", n_samples, 24 * len(self._root))
         normal = check_random_state(random_state).standard_normal((n_samples, len(self._root) + 1))
         moves = normal[:, 1:] @ self._root
         shifts = np.sqrt(self._level_variance) * normal[:, 0] - moves @ self.X_offset_

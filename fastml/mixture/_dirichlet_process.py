@@ -16,11 +16,11 @@ from fastml._runtime.blocks import slices
 from fastml._runtime.counters import count
 from fastml._runtime.estimator import Estimator, derived, fitting
 from fastml._runtime.inputs import fit_input, largest_magnitude, predict_input
-from fastml._runtime.memory import require_memory
+from fastml._runtime.memory import check_draw_count, require_memory
 from fastml._runtime.parameters import RANDOM_STATE, VERBOSE, Rule, integer
 from fastml._runtime.progress import Reporting
 from fastml._runtime.types import Array, Data
-from fastml.mixture._em import State, check_draw_count
+from fastml.mixture._em import State
 from fastml.mixture._prior import PRIOR_RULES, Prior
 from fastml.mixture._rows import TrainingRows
 
@@ -265,7 +265,7 @@ class DirichletProcessMixture(DensityMixin, Reporting, Estimator):
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
         """Random rows from the predictive density, and their clusters. The label n_components_ means a new one."""
         check_is_fitted(self)
-        check_draw_count(n_samples, self.n_features_in_)
+        check_draw_count("sample", n_samples, 16 * self.n_features_in_)
         rng, t = check_random_state(self.random_state), self._predictive
         sizes = rng.multinomial(n_samples, t.chances)
         labels = np.arange(len(sizes)).repeat(sizes)

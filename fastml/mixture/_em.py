@@ -20,13 +20,12 @@ from fastml._gaussian import FORMS, Gaussians, Statistics, precisions_of
 from fastml._runtime.counters import count
 from fastml._runtime.estimator import Estimator, derived, fitting
 from fastml._runtime.inputs import fit_input, predict_input
-from fastml._runtime.memory import require_memory
+from fastml._runtime.memory import check_draw_count
 from fastml._runtime.parameters import (
     BOOLEAN,
     RANDOM_STATE,
     VERBOSE,
     Rule,
-    check_parameters,
     integer,
     one_of,
     real,
@@ -47,11 +46,6 @@ class Run(NamedTuple):
     @property
     def bound(self) -> float:
         return self.bounds[-1] if self.bounds else -math.inf
-
-
-def check_draw_count(n_samples: int, d: int) -> None:
-    check_parameters("sample", {"n_samples": integer(1)}, {"n_samples": n_samples})
-    require_memory(16 * n_samples * d, f"A sample of {n_samples} rows")
 
 
 class Mixture(DensityMixin, Reporting, Estimator, ABC):
@@ -210,7 +204,8 @@ class Mixture(DensityMixin, Reporting, Estimator, ABC):
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
         """Random rows from the mixture, grouped by component, and their components."""
         check_is_fitted(self)
-        check_draw_count(n_samples, d := self.means_.shape[1])
+        d = self.means_.shape[1]
+        check_draw_count("sample", n_samples, 16 * d)
         rng, form = check_random_state(self.random_state), self.covariance_type
         sizes = rng.multinomial(n_samples, self.weights_)
         X = rng.standard_normal((n_samples, d))

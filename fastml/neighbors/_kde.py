@@ -13,7 +13,7 @@ from fastml._distance.metrics import Haversine, Metric
 from fastml._distance.resolve import METRIC, resolve
 from fastml._runtime.estimator import derived, fitting
 from fastml._runtime.inputs import fit_input, predict_input
-from fastml._runtime.memory import require_memory
+from fastml._runtime.memory import check_draw_count
 from fastml._runtime.parameters import BOOLEAN, DICT, NONE, Rule, check_parameters, integer, one_of, real
 from fastml._runtime.types import Array, Data
 from fastml.density._base import (
@@ -133,8 +133,7 @@ class KernelDensity(Density):
         metric, kernel, (n_rows, d) = tree.metric, KERNELS[self.kernel], tree.shape
         if not (is_norm(metric) or isinstance(metric, Haversine)):
             raise NotImplementedError(f"Under the metric {self.metric!r}, the estimate is no distribution.")
-        if isinstance(n_samples, int):
-            require_memory(32 * n_samples * d, f"{n_samples} samples")
+        check_draw_count("sample", n_samples, 32 * d, fewest=0)
         centres = tree.data[draw_rows(n_samples, n_rows, tree.sample_weight, rng)].astype(
             np.float64, copy=False
         )
