@@ -101,3 +101,11 @@ def streamed_classes(estimator: Any, classes: Data) -> Array:
     if known is not None and not np.array_equal(known, listed):
         raise ValueError(f"classes is {listed}, but an earlier call had {known}.")
     return listed
+
+
+def is_missing(value: Any) -> bool:
+    """Whether a label or a category is None, NaN, NaT or pandas' NA."""
+    try:
+        return value is None or bool(value != value)
+    except TypeError:  # pandas.NA
+        return True

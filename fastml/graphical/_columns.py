@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastml._runtime.memory import require_memory
+from fastml._runtime.targets import is_missing
 from fastml._runtime.types import Array, Data
 from fastml.graphical._factors import code_type
 from fastml.graphical._names import States, listing
@@ -73,13 +74,6 @@ def _factorize(column: Any) -> tuple[list[Any], Array, bool]:
     return list(index), np.fromiter(map(index.__getitem__, items), np.intp, len(items)), False
 
 
-def _is_missing(value: Any) -> bool:
-    try:
-        return value is None or bool(value != value)
-    except TypeError:  # pandas.NA
-        return True
-
-
 def _spelling(value: Any) -> str:
     """What a value has in common with the state that a CSV reader would turn into it."""
     text = str(value)
@@ -106,7 +100,7 @@ def _encode_column(
     if positions.min() >= 0 and not declared and kept is not None:
         used, positions = np.unique(positions, return_inverse=True)
         values = [values[k] for k in used]
-    if positions.min() < 0 or any(map(_is_missing, values)):
+    if positions.min() < 0 or any(map(is_missing, values)):
         raise ValueError(f"Column {variable!r} has missing values. Drop those rows, or make missing a state.")
     if states is None:
         states = tuple(values)

@@ -8,6 +8,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastml._runtime.inputs import SparseFormat, check_matrix, fit_input, predict_input
 from fastml._runtime.parameters import ARRAY_LIKE, NONE, one_of
+from fastml._runtime.targets import is_missing
 from fastml._runtime.types import Array, Data, Matrix
 
 CATEGORICAL_FEATURES = ARRAY_LIKE | one_of("from_dtype") | NONE
@@ -81,11 +82,7 @@ def _factorise(X: Data, j: int) -> tuple[list[Any], Array]:
     else:
         distinct = np.unique(column)
         values, positions = distinct.tolist(), np.searchsorted(distinct, column)
-    return [None if _is_missing(value) else value for value in values], positions
-
-
-def _is_missing(value: Any) -> bool:
-    return (value == value) is not True and (value == value) is not np.True_  # NaN, NaT and pandas' NA
+    return [None if is_missing(value) else value for value in values], positions
 
 
 def _sorted_categories(values: list[Any], j: int) -> Array:
