@@ -8,6 +8,7 @@ on their own blocks of rows cimport fastml/_native/gaussians.pxd.
 from fastml._gaussian.components import Gaussians
 from fastml._gaussian.covariances import (
     FORMS,
+    MATRIX_FORMS,
     add_to_diagonal,
     covariance_shape,
     factors_of_precisions,
@@ -19,6 +20,7 @@ from fastml._gaussian.statistics import Statistics, gather, tally_for
 
 __all__ = [
     "FORMS",
+    "MATRIX_FORMS",
     "Gaussians",
     "Statistics",
     "add_to_diagonal",

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import mixture
-from fastml._gaussian import Gaussians, Statistics, gather
+from fastml._gaussian import MATRIX_FORMS, Gaussians, Statistics, gather
 from fastml._gaussian.statistics import settled
 from fastml._runtime.types import Array, Data
 from fastml.cluster._points import Points
@@ -46,7 +46,7 @@ class ShardedRows(TrainingRows):
             return rows.sums(source(block, rows.X) if callable(source) else source, origins, products)
 
         return self.shards.weighty().sum(
-            of_block, 16 * origins.size * (self.d if form in ("full", "tied") else 1)
+            of_block, 16 * origins.size * (self.d if form in MATRIX_FORMS else 1)
         )
 
     @cached_property

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastml._gaussian import FORMS, factors_of_precisions
+from fastml._gaussian import FORMS, MATRIX_FORMS, factors_of_precisions
 from fastml._runtime.estimator import derived
 from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import NONE, Rule, integer, one_of, real
@@ -43,7 +43,7 @@ class BaseGaussianHMM(BaseHMM):
 
     @property
     def _is_matrix(self) -> bool:
-        return self.covariance_type in ("full", "tied")
+        return self.covariance_type in MATRIX_FORMS
 
     @abstractmethod
     def _components(self) -> tuple[int, ...]:

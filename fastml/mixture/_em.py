@@ -16,7 +16,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._gaussian import FORMS, Gaussians, Statistics, precisions_of
+from fastml._gaussian import FORMS, MATRIX_FORMS, Gaussians, Statistics, precisions_of
 from fastml._runtime.counters import count
 from fastml._runtime.estimator import Estimator, derived, fitting
 from fastml._runtime.inputs import fit_input, predict_input
@@ -209,7 +209,7 @@ class Mixture(DensityMixin, Reporting, Estimator, ABC):
         rng, form = check_random_state(self.random_state), self.covariance_type
         sizes = rng.multinomial(n_samples, self.weights_)
         X = rng.standard_normal((n_samples, d))
-        roots = np.linalg.cholesky(self.covariances_) if form in FORMS[:2] else np.sqrt(self.covariances_)
+        roots = np.linalg.cholesky(self.covariances_) if form in MATRIX_FORMS else np.sqrt(self.covariances_)
         for c, rows in enumerate(np.split(X, sizes.cumsum()[:-1])):
             root = roots if form == "tied" else roots[c]
             rows[:] = self.means_[c] + (rows @ root.T if root.ndim == 2 else rows * root)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from fastml._gaussian import MATRIX_FORMS
 from fastml._runtime.parameters import check_parameters, real
 from fastml._runtime.types import Array, Data
 from fastml.plot._axes import check_levels, column_number, column_of, name_axis, new_axes
@@ -17,7 +18,7 @@ def _plane_covariances(model: Any, plane: list[int]) -> Array:
     """(n_components, 2, 2): each component's marginal covariance in two columns."""
     form, covariances = getattr(model, "covariance_type", "full"), np.asarray(model.covariances_, np.float64)
     k, d = model.means_.shape
-    if form in ("full", "tied"):
+    if form in MATRIX_FORMS:
         return np.broadcast_to(covariances, (k, d, d))[:, plane][:, :, plane]
     return np.broadcast_to(covariances.reshape(k, -1), (k, d))[:, plane, None] * np.eye(2)
 
