@@ -14,8 +14,8 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._native import geodesic, pool
-from fastml._runtime.blocks import slices
+from fastml._native import geodesic
+from fastml._runtime.blocks import map_slices, slices
 from fastml._runtime.estimator import Estimator, derived, fitting
 from fastml._runtime.inputs import fit_input, predict_input
 from fastml._runtime.memory import require_memory
@@ -149,20 +149,20 @@ class Isomap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         blocks = slices(n, n, CACHED_VALUES)
         self._mean_squares = np.empty(n)
 
-        def square(block: int) -> None:
-            rows = distances[blocks[block]]
-            self._mean_squares[blocks[block]] = np.square(rows, out=rows).mean(axis=1)
+        def square(block: slice) -> None:
+            rows = distances[block]
+            self._mean_squares[block] = np.square(rows, out=rows).mean(axis=1)
 
-        def restore(block: int) -> None:  # the root of a rounded square is exact
-            rows = distances[blocks[block]]
+        def restore(block: slice) -> None:  # the root of a rounded square is exact
+            rows = distances[block]
             np.multiply(np.sqrt(rows, out=rows), 1 / self._unit, out=rows)
 
-        pool.run(square, len(blocks), n_threads)
+        map_slices(square, blocks, n_threads)
         centre = distances[self._mean_squares.argmin()]
         self._eigenvalues, vectors = classical_scaling(
             distances, centre, self.n_components, self.tol, self.max_iter
         )
-        pool.run(restore, len(blocks), n_threads)
+        map_slices(restore, blocks, n_threads)
         self._eigenvectors = with_signs_fixed(vectors)
 
     def fit_transform(self, X: Data, y: Data = None) -> Array:
