@@ -39,9 +39,7 @@ class Sample(NamedTuple):
             n_runs = size // RUN_ROWS
             places = (np.arange(n_runs) + (rng.random_sample(n_runs) if rng else 0)) / n_runs
             rows = X[((places * (len(X) - RUN_ROWS)).astype(np.intp)[:, None] + np.arange(RUN_ROWS)).ravel()]
-            flat = np.flatnonzero(
-                ~(np.fmin.reduce(rows) < np.fmax.reduce(rows))
-            )  # but may vary in other rows
+            flat = np.flatnonzero(~(np.fmin.reduce(rows) < np.fmax.reduce(rows)))  # but may vary elsewhere
             rows = np.vstack([rows, X[_extremes(X, flat)]]) if len(flat) else rows
         seen = ~np.isnan(rows)
         if not seen.any(axis=0).all():

@@ -84,12 +84,8 @@ class Isomap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         metric_params: dict[str, Any] | None = None,
     ) -> None:
         self.n_neighbors, self.radius, self.n_components = n_neighbors, radius, n_components
-        self.eigen_solver, self.tol, self.max_iter, self.path_method = (
-            eigen_solver,
-            tol,
-            max_iter,
-            path_method,
-        )
+        self.eigen_solver, self.tol = eigen_solver, tol
+        self.max_iter, self.path_method = max_iter, path_method
         self.neighbors_algorithm, self.n_jobs = neighbors_algorithm, n_jobs
         self.metric, self.p, self.metric_params = metric, p, metric_params
 
@@ -106,10 +102,8 @@ class Isomap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         """Embed the rows X, which may be sparse."""
         if (self.n_neighbors is None) == (self.radius is None):
             raise ValueError("Isomap takes exactly one of n_neighbors and radius. Set the other to None.")
-        X, n_threads = (
-            fit_input(self, X, sparse="csr", allow_nan=self.metric == "nan_euclidean"),
-            thread_count(self.n_jobs),
-        )
+        X = fit_input(self, X, sparse="csr", allow_nan=self.metric == "nan_euclidean")
+        n_threads = thread_count(self.n_jobs)
         n = X.shape[0]
         if self.n_components >= n:
             raise ValueError(
