@@ -24,7 +24,8 @@ from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Matrix
 from fastml._spectral.chebyshev import filtered_largest
 from fastml._spectral.inverse import dense_cost, envelope, inverse_of, sparse_cost
-from fastml._spectral.leading import is_small, largest, times, with_signs_fixed
+from fastml._spectral.leading import is_small, largest, times
+from fastml._spectral.signs import with_signs_fixed
 
 IN_PARTS = "The graph falls into parts with no link between them, whose relative places mean nothing."
 SHIFT = 1e-9  # keeps I - S positive definite through rounding

@@ -60,9 +60,3 @@ def largest(
         )
         warnings.warn(message, ConvergenceWarning, stacklevel=4)
     return values, vectors.T
-
-
-def with_signs_fixed(vectors: Array) -> Array:
-    """Each column with its entry of largest magnitude positive."""
-    peaks = vectors[abs(vectors).argmax(axis=0), np.arange(vectors.shape[1])]
-    return np.multiply(vectors, np.where(peaks < 0, -1, 1), order="C")

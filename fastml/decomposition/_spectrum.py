@@ -19,6 +19,7 @@ from fastml._runtime.inputs import largest_magnitude
 from fastml._runtime.memory import require_memory
 from fastml._runtime.types import Array, Matrix
 from fastml._spectral.lanczos import STEP_COST, Lanczos, orthonormalised
+from fastml._spectral.signs import with_signs_fixed
 from fastml.decomposition._products import Centred, LinearMap, SparseCentred, c_ordered
 
 SMALL = 128  # columns, up to which a second decomposition is cheap
@@ -59,20 +60,15 @@ class Spectrum(NamedTuple):
         )
 
 
-def _signed(vectors: Array) -> Array:
-    """May overwrite them, since those of a wide X can be larger than X."""
-    flip = -vectors.min(axis=1) > vectors.max(axis=1) * (1 + 1e-12)
-    vectors = np.ascontiguousarray(vectors) if vectors.base is None else vectors.copy()
-    vectors *= np.where(flip, -1.0, 1.0)[:, None]
-    return vectors
-
-
 def _truncated(squares: Array, vectors: Array, columns: Moments) -> Spectrum:
     """The rest is summed by column, without those that the vectors explain to within rounding."""
     own = columns.squares
     left = own - np.einsum("i,ij,ij->j", squares, vectors, vectors)
     return Spectrum(
-        np.sqrt(squares), _signed(vectors), max(float(left @ (abs(left) > 1e-13 * own)), 0), columns
+        np.sqrt(squares),
+        with_signs_fixed(vectors, axis=1),
+        max(float(left @ (abs(left) > 1e-13 * own)), 0),
+        columns,
     )
 
 
@@ -150,7 +146,7 @@ def _varying_spectrum(summary: Moments, k: int, refine: Callable[[], Moments] | 
         squares, vectors = _eigen(summary.spread, k)
         squares = np.maximum(squares[:k], 0)
         rest = float(summary.spread.trace() - squares.sum()) if k < d else 0.0
-        spectrum = Spectrum(np.sqrt(squares), _signed(vectors[:k]), max(rest, 0), summary)
+        spectrum = Spectrum(np.sqrt(squares), with_signs_fixed(vectors[:k], axis=1), max(rest, 0), summary)
         if min(squares[-1], rest if k < d else math.inf) > resolved * squares[0]:
             return spectrum
         if (cholesky := _cholesky(summary, resolved)) is not None:
@@ -160,7 +156,7 @@ def _varying_spectrum(summary: Moments, k: int, refine: Callable[[], Moments] | 
         else:
             return spectrum
     values, vectors = _by_svd(factor, summary)
-    return Spectrum(values, _signed(vectors), 0.0, summary).leading(k)
+    return Spectrum(values, with_signs_fixed(vectors, axis=1), 0.0, summary).leading(k)
 
 
 def _searched_in_float32(X: Matrix, k: int, gather: Callable[[], Moments]) -> Spectrum | None:
@@ -283,7 +279,7 @@ def decompose(
     if iterates or _can_iterate(X, k):
         return _iterate(A, k, _product_cost(X), tol, budget if iterates else math.inf, rng)
     values, vectors = _by_svd(A.dense, A.columns)
-    return Spectrum(values, _signed(vectors), 0.0, A.columns).leading(k)
+    return Spectrum(values, with_signs_fixed(vectors, axis=1), 0.0, A.columns).leading(k)
 
 
 def _contiguous(X: Matrix) -> Matrix:

@@ -22,7 +22,7 @@ from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import NONE, Rule, integer, one_of, real
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data, Matrix
-from fastml._spectral.leading import with_signs_fixed
+from fastml._spectral.signs import with_signs_fixed
 from fastml.manifold._geodesics import connected, fill_geodesics
 from fastml.manifold._scaling import classical_scaling
 from fastml.neighbors import NearestNeighbors

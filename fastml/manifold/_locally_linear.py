@@ -16,7 +16,8 @@ from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data, Matrix
 from fastml._spectral.inverse import inverse_of
 from fastml._spectral.laplacian import IN_PARTS
-from fastml._spectral.leading import largest, with_signs_fixed
+from fastml._spectral.leading import largest
+from fastml._spectral.signs import with_signs_fixed
 from fastml.manifold import _patches
 from fastml.neighbors import NearestNeighbors
 
