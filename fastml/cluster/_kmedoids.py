@@ -13,6 +13,7 @@ from sklearn.utils import Tags
 from fastml._distance.matrices import distance_matrix
 from fastml._distance.metrics import Kind, Metric
 from fastml._distance.resolve import METRIC, refuse_sparse, resolve
+from fastml._moments.spreads import metric_parameters
 from fastml._runtime.estimator import Estimator, derived, fitting
 from fastml._runtime.inputs import fit_input, predict_input
 from fastml._runtime.memory import ALWAYS_FITS, available_memory
@@ -23,7 +24,6 @@ from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data, Matrix
 from fastml.cluster._nearest import NearestCentre
 from fastml.cluster._swaps import Candidates, bytes_per_pair
-from fastml.density._base import metric_parameters
 
 AUTO_BYTES = 1 << 31  # the most that max_samples="auto" spends on distances
 BETTER = 1 - 1e-12  # a later start must win by more than rounding

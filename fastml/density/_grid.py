@@ -14,13 +14,6 @@ WORD_LIMIT = 2**63
 BLOCK_VALUES = 1 << 17  # of bin numbers, in hand at once
 
 
-def column_ranges(X: Array) -> tuple[Array, Array]:
-    """The least and the greatest value of each column, in float64."""
-    extremes = np.empty((-(-len(X) // grid.ROWS_PER_BLOCK), 2, X.shape[1]))
-    grid.span(Rows(X), extremes, thread_count())
-    return extremes[:, 0].min(axis=0), extremes[:, 1].max(axis=0)
-
-
 class Grid:
     """Has a float64 array of edges for each column. A key is one integer, or if that would overflow, bytes."""
 

@@ -8,14 +8,15 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from fastml._moments.spreads import column_ranges, sample_size
 from fastml._runtime.blocks import slices
 from fastml._runtime.estimator import derived, fitting
 from fastml._runtime.inputs import fit_input, predict_input
 from fastml._runtime.memory import check_draw_count, require_memory
 from fastml._runtime.parameters import ARRAY_LIKE, NONE, Rule, check_parameters, integer, one_of, real
 from fastml._runtime.types import Array, Data
-from fastml.density._base import Density, bulk_spreads, draw_rows, sample_size, weighted_rows
-from fastml.density._grid import BLOCK_VALUES, Grid, column_ranges
+from fastml.density._base import Density, bulk_spreads, draw_rows, weighted_rows
+from fastml.density._grid import BLOCK_VALUES, Grid
 
 SCOTT = 3.5  # bin widths are this many standard deviations, times n^(-1 / (d + 2))
 MOST_RULED_BINS = 1 << 16  # per column

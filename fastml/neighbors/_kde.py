@@ -11,19 +11,13 @@ from fastml._distance.balls import is_norm, unit_steps
 from fastml._distance.frame import safe_multiplier
 from fastml._distance.metrics import Haversine, Metric
 from fastml._distance.resolve import METRIC, resolve
+from fastml._moments.spreads import metric_parameters, sample_size
 from fastml._runtime.estimator import derived, fitting
 from fastml._runtime.inputs import fit_input, predict_input
 from fastml._runtime.memory import check_draw_count
 from fastml._runtime.parameters import BOOLEAN, DICT, NONE, Rule, check_parameters, integer, one_of, real
 from fastml._runtime.types import Array, Data
-from fastml.density._base import (
-    Density,
-    bulk_spreads,
-    draw_rows,
-    metric_parameters,
-    sample_size,
-    weighted_rows,
-)
+from fastml.density._base import Density, bulk_spreads, draw_rows, weighted_rows
 from fastml.density._kernels import KERNELS
 from fastml.density._sums import KernelSums, Sample
 
