@@ -5,16 +5,17 @@ from typing import Any
 import numpy as np
 
 from fastml._native import affine
+from fastml._native.affine import Output
 from fastml._runtime.inputs import check_matrix
 from fastml._runtime.memory import require_memory
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Matrix
 
 
-def linear_scores(X: Matrix, coef: Any, intercept: Any = 0.0, *, choose: bool = False) -> Array:
-    """X @ coef.T + intercept in float64, for a checked dense or CSR matrix, which may be `in_place`.
+def linear_scores(X: Matrix, coef: Any, intercept: Any = 0.0, output: Output = Output.SCORES) -> Array:
+    """X @ coef.T + intercept in float64, for a checked dense or CSR matrix, `in_place` and of `any_pattern`.
 
-    With `choose`, the position of each row's first largest score instead, or whether its only one is positive.
+    The WINNERS are the position of each row's first largest score, or whether its only one is positive.
     """
     coef, intercept = np.ascontiguousarray(coef, np.float64), np.ascontiguousarray(intercept, np.float64)
     n, d = X.shape
@@ -23,9 +24,9 @@ def linear_scores(X: Matrix, coef: Any, intercept: Any = 0.0, *, choose: bool = 
     k = coef.size // d
     if intercept.size not in (1, k):
         raise ValueError(f"There are {intercept.size} intercepts for {k} rows of coefficients.")
-    if k > 1 and not choose:
+    if k > 1 and output != Output.WINNERS:
         require_memory(8 * n * k, "The scores")
-    result, finite = affine.apply(X, coef, intercept, choose, thread_count())
+    result, finite = affine.apply(X, coef, intercept, output, thread_count())
     if not finite:
         check_matrix(X, sparse="csr")
     return result

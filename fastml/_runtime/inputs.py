@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from fastml._native import pool
 from fastml._native.magnitude import largest_magnitude as _largest_magnitude
 from fastml._runtime.memory import require_memory
-from fastml._runtime.sparse import canonical, check_structure, is_ready
+from fastml._runtime.sparse import canonical, check_structure, has_plain_parts, is_ready
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data, Matrix
 
@@ -63,14 +63,21 @@ def check_matrix(
     allow_infinity: bool = False,
     narrow: bool = False,
     in_place: bool = False,
+    any_pattern: bool = False,
 ) -> Matrix:
     """X as a checked matrix.
 
     float32 stays float32, and other types become float64. With `narrow`, types that float32 holds
     exactly (booleans, and 8- and 16-bit numbers) become float32 instead. `allow_infinity` needs `allow_nan`.
     `in_place` is for kernels that read any strides and notice NaN and infinity themselves: a float array
-    is then neither copied nor scanned.
+    is then neither copied nor scanned. `any_pattern` adds that they check a sparse matrix's offsets and
+    indices too, and take unsorted and repeated ones.
     """
+    if any_pattern and issparse(X) and X.format == sparse and X.dtype.kind in "fiu" and has_plain_parts(X):
+        if X.dtype not in _FLOATS:
+            X = copy.copy(X)
+            X.data = X.data.astype(np.float32 if X.dtype.char == "f" else np.float64)
+        return X
     if type(X) is np.memmap:
         X = np.asarray(X)
     if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiub"):

@@ -35,11 +35,11 @@ def check_structure(X: Matrix, name: str) -> None:
         raise ValueError(f"{name} is a malformed sparse matrix: {fault}.")
 
 
-def is_ready(X: Matrix) -> bool:
-    """Whether a CSR or CSC matrix is well formed and canonical as it stands."""
+def has_plain_parts(X: Matrix) -> bool:
+    """Whether the arrays of a CSR or CSC matrix have the layout and the lengths that kernels expect."""
     if X.ndim != 2 or 0 in X.shape:
         return False
-    n_major, n_minor = X.shape[::-1] if X.format == "csc" else X.shape
+    n_major = X.shape[X.format == "csc"]
     return (
         all(
             part.ndim == 1 and part.flags.c_contiguous and part.flags.aligned
@@ -47,8 +47,13 @@ def is_ready(X: Matrix) -> bool:
         )
         and X.indices.dtype == X.indptr.dtype in (np.int32, np.int64)
         and (len(X.indptr), len(X.indices)) == (n_major + 1, len(X.data))
-        and is_canonical(X.indptr, X.indices, n_minor)
+        and X.indptr[0] == 0
     )
+
+
+def is_ready(X: Matrix) -> bool:
+    """Whether a CSR or CSC matrix is well formed and canonical as it stands."""
+    return has_plain_parts(X) and is_canonical(X.indptr, X.indices, X.shape[X.format != "csc"])
 
 
 def canonical(X: Matrix) -> Matrix:

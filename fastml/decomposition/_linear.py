@@ -43,7 +43,7 @@ class LinearDecomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
 
     def transform(self, X: Data) -> Array:
         """The coordinates of the rows X along the components."""
-        X = predict_input(self, X, sparse=self._sparse, in_place=True)
+        X = predict_input(self, X, sparse=self._sparse, in_place=True, any_pattern=True)
         return self._forward(X)
 
     def inverse_transform(self, X: Data) -> Array:

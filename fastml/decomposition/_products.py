@@ -1,6 +1,5 @@
 """Products with the centred data, which is formed only to iterate on dense, wide rows, or for their SVD."""
 
-import math
 import operator
 from collections.abc import Iterator
 from functools import cached_property, reduce
@@ -9,11 +8,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from fastml._moments import Moments
-from fastml._native import sparse_product
+from fastml._native import affine
 from fastml._native.projection import Projection
 from fastml._runtime.blocks import slices
 from fastml._runtime.counters import count
-from fastml._runtime.inputs import check_matrix, copy_rows, largest_magnitude
+from fastml._runtime.inputs import check_matrix, copy_rows
 from fastml._runtime.memory import require_memory
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Matrix
@@ -38,7 +37,8 @@ def _padded_copy(matrix: Array) -> Array:
 
 def _sparse_times(X: Matrix, padded: Array, shift: Array) -> Array:
     out = _padded((X.shape[0], padded.shape[1]))
-    sparse_product.multiply(X, padded, shift, out, thread_count())
+    if not affine.multiply(X, padded, -shift, out, thread_count()):
+        check_matrix(X, sparse="csr")
     return out
 
 
@@ -73,8 +73,6 @@ class LinearMap:
         if not (k and d):
             return np.zeros((n, k), X.dtype)
         if not isinstance(X, np.ndarray):
-            if not math.isfinite(largest_magnitude(X)):
-                check_matrix(X, sparse="csr")
             result = _sparse_times(X, *self._for_sparse)
             return result.astype(np.float32) if single else result
         if single not in self._packed:

@@ -7,6 +7,7 @@ from scipy.sparse import issparse
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from fastml._moments.products import linear_scores
+from fastml._native.affine import Output
 from fastml._runtime.estimator import Estimator
 from fastml._runtime.inputs import predict_input
 from fastml._runtime.types import Array, Data
@@ -23,15 +24,15 @@ class LinearModel(Estimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _scores(self, X: Data, choose: bool = False) -> Array:
+    def _scores(self, X: Data, output: Output = Output.SCORES) -> Array:
         """(n,) for a 1-D `coef_`, else (n, k). They are float32 if X and `coef_` both are."""
-        X = predict_input(self, X, sparse="csr", in_place=True)
+        X = predict_input(self, X, sparse="csr", in_place=True, any_pattern=True)
         coef = self.coef_
         if type(coef) is not np.ndarray:
             coef = coef.toarray() if issparse(coef) else np.asarray(coef)
-        scores = linear_scores(X, coef, self.intercept_, choose=choose)
+        scores = linear_scores(X, coef, self.intercept_, output)
         single = coef.dtype.char == "f" == X.dtype.char
-        return scores.astype(np.float32) if single and not choose else scores
+        return scores.astype(np.float32) if single and output != Output.WINNERS else scores
 
 
 class LinearRegressor(RegressorMixin, LinearModel):
@@ -52,5 +53,5 @@ class LinearClassifier(ClassifierMixin, LinearModel):
 
     def predict(self, X: Data) -> Array:
         """The class with the highest score, for each row of X."""
-        winners = self._scores(X, choose=True)
+        winners = self._scores(X, Output.WINNERS)
         return self.classes_.take(winners)

@@ -14,6 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from fastml._glm import Penalty, Shard, Solver
 from fastml._loss import GammaLoss, Loss, PoissonLoss
 from fastml._moments.rows import kept_rows
+from fastml._native.affine import Output
 from fastml._runtime.estimator import fitting
 from fastml._runtime.inputs import copy_rows, fit_input
 from fastml._runtime.parameters import BOOLEAN, VERBOSE, Rule, integer, one_of, real
@@ -160,8 +161,7 @@ class LogLinkRegressor(RegressorMixin, GeneralisedLinearModel):
 
     def predict(self, X: Data) -> Array:
         """The expected target of each row."""
-        scores = self._scores(X)
-        return np.exp(scores, out=scores)
+        return self._scores(X, Output.EXPONENTIALS)
 
     def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
         """D^2: the share of the deviance about the mean of y that the model explains."""

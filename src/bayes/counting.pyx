@@ -6,15 +6,14 @@ The rows are cut into parts by shape alone, and the parts' totals are added in o
 
 import numpy as np
 
-from libc.stdint cimport int64_t
-
 from bayes.entries cimport Chunk, Entries, describe, open_chunk, read_chunk
 from distance.tile cimport D_PANEL, PRODUCTS, TILE_SIZE, inlined_void, round_up, tile
 from fastml._native.pool cimport checkpoint, parallel_for
 from linear.rows cimport dense_add
+from moments.sparse_row cimport times_panel
 from runtime.arrays cimport address, reserve
 from runtime.scratch cimport Scratch, release
-from simd.vector cimport D_LANES, TILE_ROWS, TILE_VECTORS, vd, vd_fma, vd_splat
+from simd.vector cimport D_LANES, TILE_ROWS, TILE_VECTORS, vd
 
 cdef enum:
     PART_WORK = 1 << 15  # stored values, times panels when scoring, that repay waking a thread
@@ -85,33 +84,12 @@ cdef void raise_maxima(const Chunk* chunk, Py_ssize_t d, double* maxima) noexcep
             maxima[j] = max(maxima[j], chunk.values[r * d + j])
 
 
-cdef inline inlined_void gather(
-    const Chunk* chunk, Py_ssize_t r, const vd* panel, int n_vectors, vd* out
-) noexcept nogil:
-    """A sparse row against a panel, in two chains of sums."""
-    cdef vd even[TILE_VECTORS]
-    cdef vd odd[TILE_VECTORS]
-    cdef const int64_t* columns = chunk.columns
-    cdef Py_ssize_t v, j = chunk.starts[r], end = chunk.starts[r + 1]
-    for v in range(n_vectors):
-        even[v] = odd[v] = vd_splat(0)
-    while j + 1 < end:
-        for v in range(n_vectors):
-            even[v] = vd_fma(vd_splat(chunk.values[j]), panel[columns[j] * n_vectors + v], even[v])
-            odd[v] = vd_fma(vd_splat(chunk.values[j + 1]), panel[columns[j + 1] * n_vectors + v], odd[v])
-        j += 2
-    for v in range(n_vectors):
-        if j < end:
-            even[v] = vd_fma(vd_splat(chunk.values[j]), panel[columns[j] * n_vectors + v], even[v])
-        out[v] = even[v] + odd[v]
-
-
 cdef inline inlined_void score_chunk(const Job* job, const Chunk* chunk, int n_vectors) noexcept nogil:
     cdef const vd* rows[TILE_ROWS]
     cdef vd sums[TILE_SIZE]
     cdef const vd* panel
     cdef double* out
-    cdef Py_ssize_t p, group, r, c, top, n_rows, lanes = n_vectors * D_LANES
+    cdef Py_ssize_t p, group, r, c, at, top, n_rows, lanes = n_vectors * D_LANES
     for p in range(round_up(job.k, lanes) // lanes):
         panel = <const vd*>(job.panels + p * job.width * lanes)
         for group in range(round_up(chunk.n_rows, TILE_ROWS) // TILE_ROWS):
@@ -119,7 +97,11 @@ cdef inline inlined_void score_chunk(const Job* job, const Chunk* chunk, int n_v
             n_rows = min(<Py_ssize_t>TILE_ROWS, chunk.n_rows - top)
             if chunk.columns:
                 for r in range(n_rows):
-                    gather(chunk, top + r, panel, n_vectors, &sums[r * n_vectors])
+                    at = chunk.starts[top + r]
+                    times_panel(
+                        chunk.values + at, chunk.columns + at, chunk.starts[top + r + 1] - at, <const double*>panel,
+                        lanes, n_vectors, <double*>&sums[r * n_vectors],
+                    )
             else:
                 for r in range(TILE_ROWS):
                     rows[r] = <const vd*>(chunk.values + chunk.starts[top + min(r, n_rows - 1)])

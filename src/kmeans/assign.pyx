@@ -16,7 +16,7 @@ import numpy as np
 
 from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY
-from libc.stdint cimport uint16_t
+from libc.stdint cimport int64_t, uint16_t
 from libc.string cimport memcpy, memset
 
 from distance.exact cimport prefetch_row, squared_to_point
@@ -29,10 +29,11 @@ from kmeans.groups cimport TOGETHER, count_failing, revise_row
 from kmeans.panel cimport NARROW, assign_panel
 from kmeans.scoring cimport FAR, Block, framed_width, record_exact, rounded_up, score_slack, to_shorts
 from kmeans.vicinity cimport walk_row
+from moments.sparse_row cimport times_matrix, transpose_columns
 from runtime.arrays cimport address, reserve
 from runtime.atomic cimport fetch_add
 from runtime.scratch cimport Scratch, release, take
-from simd.vector cimport F_LANES, FAST_SHORT_DOT, TILE_ROWS
+from simd.vector cimport D_LANES, F_LANES, FAST_SHORT_DOT, TILE_ROWS
 
 GROUP_STEP = F_LANES
 VICINITY = GROUP
@@ -49,20 +50,22 @@ cdef void rescan_sparse(Block* block, Py_ssize_t row, double* scores) noexcept n
     cdef const RowSet* rows = state.rows
     cdef const Centres* centres = &state.centres
     cdef double value, square = 0, slack = (rows.d + 16) * DBL_EPSILON, ceiling = INFINITY
-    cdef double best = INFINITY, second = INFINITY
-    cdef Py_ssize_t at, c, k = centres.k, n_close = 0
-    cdef const double* column
+    cdef double best = INFINITY, second = INFINITY, scale = scale_of(rows, row)
+    cdef Py_ssize_t at, c, k = centres.k, stride = round_up(k, D_LANES), n_close = 0
+    cdef Py_ssize_t first = rows.indptr[row], count = rows.indptr[row + 1] - first
+    cdef const int64_t* columns = rows.indices + first
     cdef int32_t label = 0
-    for c in range(k):
-        scores[c] = 0
-    for at in range(rows.indptr[row], rows.indptr[row + 1]):
-        value, column = stored(rows, at) * scale_of(rows, row), centres.transposed + rows.indices[at] * k
+    if rows.single:
+        times_matrix(<const float*>rows.values + first, columns, count, centres.transposed, stride, k, scores)
+    else:
+        times_matrix(<const double*>rows.values + first, columns, count, centres.transposed, stride, k, scores)
+    for at in range(first, first + count):
+        value = stored(rows, at) * scale
         square += value * value
-        for c in range(k):
-            scores[c] += value * column[c]
     for c in range(k):
-        ceiling = min(ceiling, (square + centres.squares[c]) * (1 + slack) - 2 * scores[c])
-        scores[c] = (square + centres.squares[c]) * (1 - slack) - 2 * scores[c]
+        value = 2 * (scale * scores[c])
+        ceiling = min(ceiling, (square + centres.squares[c]) * (1 + slack) - value)
+        scores[c] = (square + centres.squares[c]) * (1 - slack) - value
     for c in range(k):
         n_close += not scores[c] > ceiling
     for c in range(k):
@@ -158,10 +161,9 @@ cdef int assign_block(void* context, Py_ssize_t index, int worker) except -1 nog
 
 cdef int transpose_block(void* context, Py_ssize_t block, int worker) except -1 nogil:
     cdef Centres centres = (<Assignment*>context).centres
-    cdef Py_ssize_t c, j, d = (<Assignment*>context).rows.d
-    for c in range(centres.k):
-        for j in range(block * COLUMN_BLOCK, min((block + 1) * COLUMN_BLOCK, d)):
-            centres.transposed[j * centres.k + c] = centres.exact[c * d + j]
+    cdef Py_ssize_t d = (<Assignment*>context).rows.d, first = block * COLUMN_BLOCK
+    cdef Py_ssize_t stop = min(first + <Py_ssize_t>COLUMN_BLOCK, d)
+    transpose_columns(centres.exact, centres.k, d, first, stop, centres.transposed, round_up(centres.k, D_LANES))
     return 0
 
 
@@ -182,7 +184,7 @@ cdef class Assigner:
         state.moves.block_size, state.moves.n_blocks = block_size, (n + block_size - 1) // block_size
         state.centres.squares = <double*>reserve(self.arrays, k * 8, True)
         if rows.view.indptr:
-            state.centres.transposed = <double*>reserve(self.arrays, d * k * 8, True)
+            state.centres.transposed = <double*>reserve(self.arrays, d * round_up(k, D_LANES) * 8, False)
         else:
             shorts = FAST_SHORT_DOT and k >= SHORT_CENTRES and NARROW <= d <= SHORT_WIDEST and 2 * d > framed_width(d)
             state.centres.stride, state.centres.slack = framed_width(d) >> shorts, score_slack(d, shorts)

@@ -1,3 +1,0 @@
-from fastml._runtime.types import Array, Matrix
-
-def multiply(X: Matrix, right: Array, shift: Array, out: Array, n_threads: int) -> None: ...
