@@ -2,7 +2,7 @@
 
 Coefficients are theta[output, feature + 1], with the intercept last.
 
-    shard.py        the only code that sees the rows. All that it returns are sums over them
+    shard.py        the only code that sees the rows. Gradients and Hessians are sums over them
     scales.py       the units in which the problem is preconditioned and `tol` is measured
     curvature.py    three approximations of the Hessian, and what each costs
     directions.py   quasi-Newton and proximal Newton steps

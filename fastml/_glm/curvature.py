@@ -20,6 +20,7 @@ Inverse = Callable[[Array], Array]
 STEP_OVERHEAD = 100_000  # of the Python around one pass
 ROWS_PER_COEFFICIENT = 12  # the smallest sample that gives a useful Hessian
 ROWS_PER_BLOCK_COEFFICIENT = 4  # likewise for one class of several, whose curvature lies in few rows
+SWEEPS_PER_STEP = 10  # of coordinate descent on sparse columns
 SPARE_BYTES = 64 << 20  # a Hessian may take this, or as much as the data
 
 
@@ -49,6 +50,14 @@ class Costs:
         factorising = n_matrices * size**2 * (size / 30 + 8)
         preparing = self.reading if share < 1 and not shard.has_sampled else 0
         return preparing + shard.n_rows * (share * per_row + 4 * shard.n_outputs) + factorising, share
+
+    def columns(self, features: Array) -> float:
+        """The cost of a Newton step by coordinate descent on these columns, with no Hessian."""
+        shard = self.shard
+        if not shard.sparse or shard.n_outputs > 1 or shard.n_rows >= 2**31:
+            return inf
+        sweep = 2.5 * float(shard.column_lengths[features].sum()) + 40 * len(features)
+        return SWEEPS_PER_STEP * sweep + 30 * shard.n_rows
 
     def of(self, detail: Detail, richness: float) -> tuple[float, float]:
         """`richness` multiplies the sample."""

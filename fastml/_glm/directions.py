@@ -1,10 +1,19 @@
 """The ways to choose the next step."""
 
+import math
 from abc import ABC, abstractmethod
 
 import numpy as np
 
-from fastml._glm.curvature import ROWS_PER_COEFFICIENT, Costs, Detail, Diagonal, Inverse, measure
+from fastml._glm.curvature import (
+    ROWS_PER_COEFFICIENT,
+    STEP_OVERHEAD,
+    Costs,
+    Detail,
+    Diagonal,
+    Inverse,
+    measure,
+)
 from fastml._glm.scales import Point, Scales
 from fastml._glm.shard import Shard
 from fastml._native import lasso
@@ -16,15 +25,21 @@ Pair = tuple[Array, Array, float]  # a step, the change of the gradient, and the
 MEMORY = 10  # steps that L-BFGS remembers
 EAGERNESS = 1.5  # a Hessian may cost this many times the steps since the last
 SAVING = 0.5  # the share of the remaining steps that it is expected to save
+CONFIRMING = 0.25  # of the cost of all steps so far, which a Hessian may take to confirm convergence
 LEAST_ENTRANTS = 100  # to the working set, which otherwise doubles
+COLUMN_ENTRANTS = 3  # times as many, when they cost no Hessian
 MOST_STEPS_PER_MODEL = 150  # a working set whose Hessian costs more is left to quasi-Newton steps
 MODEL_SWEEPS = 100
+EASY_PASSES = 10  # after which steps on the columns solve their models thoroughly
 LOOSEST_MODEL = 0.03  # the tolerance of a model's lasso, which tightens as the steps gain less
 
 
 class Method(ABC):
     def __init__(self, shard: Shard, scales: Scales) -> None:
         self.shard, self.scales, self.costs = shard, scales, Costs(shard)
+        self.goal = 0.0  # a step that promises less is the last
+        self.n_passes = self.renewed_at = 0
+        self.price = math.inf  # of the whole Hessian in use, if there is one
         self.richness = 1.0  # of the Hessian's sample. It grows whenever the Hessian misleads
 
     @abstractmethod
@@ -33,6 +48,14 @@ class Method(ABC):
 
         `n_left` is the number of steps that remain at the present pace.
         """
+
+    def needs_confirming(self) -> bool:
+        """Whether the Hessian is old, and a new one cheap beside the work so far.
+
+        Between nearly separable classes the curvature keeps falling, so an old Hessian promises too little.
+        """
+        budget = CONFIRMING * self.n_passes * self.costs.step
+        return self.renewed_at < self.n_passes and self.price + STEP_OVERHEAD <= budget
 
     def ready(self, stationary: bool) -> bool:
         """Whether a direction is worth having before the choice to renew."""
@@ -66,7 +89,6 @@ class QuasiNewton(Method):
         self.inverse: Inverse = Diagonal.of_constant_model(scales)
         self.gain = 1.0  # on the inverse
         self.pairs: list[Pair] = []
-        self.n_passes = self.renewed_at = 0
 
     def inherit(self, coarse: "QuasiNewton") -> None:
         """Begins with the curvature that was found on a sample of the rows."""
@@ -93,6 +115,7 @@ class QuasiNewton(Method):
                 self.inverse, self.gain = abs, 1.0  # frees the old factors first
                 self.inverse = measure(detail, share, self.shard, self.scales)
                 self.detail, self.renewed_at = detail, self.n_passes
+                self.price = cost if detail == Detail.FULL else math.inf
                 return True
         return False
 
@@ -149,16 +172,24 @@ class TooLarge(Exception):
     """The working set has outgrown its Hessian."""
 
 
+def _strongest(positions: Array, pulls: Array, room: int) -> Array:
+    if len(positions) <= room:
+        return positions
+    return positions[np.argpartition(-pulls.take(positions), room)[:room]]
+
+
 class ProximalNewton(Method):
     """For an l1 penalty: a lasso on the quadratic model of a working set, less its intercepts.
 
-    The working set holds the support, and the coefficients whose slopes most exceed the penalty.
+    The working set holds the support, and the coefficients whose slopes most exceed the penalty. Where its
+    columns are sparse enough, a direction is several such steps, on the columns themselves and with no Hessian.
     """
 
     def __init__(self, shard: Shard, scales: Scales) -> None:
         super().__init__(shard, scales)
         self.chosen = np.zeros((shard.n_outputs, shard.n_features), bool)
         self.gram: Array | None = None
+        self.features: Array | None = None  # the working set, if it has no Hessian
         self.accuracy = LOOSEST_MODEL
 
     def ready(self, stationary: bool) -> bool:
@@ -167,14 +198,20 @@ class ProximalNewton(Method):
     def renew(self, point: Point, n_left: float, force: bool = False) -> bool:
         scales, support = self.scales, point.theta[:, :-1] != 0
         pulls = np.where(support, 0, np.abs(scales.steepest(point)))
-        if self.gram is not None and n_left < 2 and not force and not pulls[~self.chosen].any():
+        ending = n_left < 2 and not (force or self.shard.loss.kinked)
+        if self.gram is not None and ending and not pulls[~self.chosen].any():
             return False
-        entrants = np.flatnonzero(pulls)
-        if len(entrants) > (room := max(int(support.sum()), LEAST_ENTRANTS)):
-            entrants = entrants[np.argpartition(-pulls.flat[entrants], room)[:room]]
-        support.flat[entrants] = True
-        size = int(support.sum()) + len(support)
+        entrants, room = np.flatnonzero(pulls > 0), max(int(np.count_nonzero(support)), LEAST_ENTRANTS)
+        reserves = _strongest(entrants, pulls, COLUMN_ENTRANTS * room)
+        support.flat[_strongest(reserves, pulls, room)] = True
+        size = int(np.count_nonzero(support)) + len(support)
         cost, share = self.costs.gram(size, 1, self.richness * ROWS_PER_COEFFICIENT * size)
+        self.gram = self.features = None
+        self.price, self.renewed_at = cost, self.n_passes
+        if cost > STEP_OVERHEAD and self.costs.columns(np.flatnonzero(support)) < cost + self.costs.step:
+            support.flat[reserves] = True
+            self.features = np.flatnonzero(support)
+            return True
         if cost > MOST_STEPS_PER_MODEL * self.costs.step:
             raise TooLarge
         self.chosen = support
@@ -202,7 +239,16 @@ class ProximalNewton(Method):
         self.centres = self.intercept_inverse @ border
         self.gram = schur_complement(upper, kept, border, self.centres, scales.ridge[columns[kept]])
 
+    def _column_direction(self, point: Point, features: Array) -> Array:
+        step, moving = np.zeros_like(point.theta), np.append(features, -1)
+        start = point.theta[0, moving]
+        hard = self.n_passes >= EASY_PASSES
+        step[0, moving] = self.shard.improve(features, start, *self.scales.penalty, self.goal, hard) - start
+        return step
+
     def direction(self, point: Point) -> Array:
+        if self.features is not None:
+            return self._column_direction(point, self.features)
         assert self.gram is not None
         step, pushes = np.zeros_like(point.theta), point.gradient[:, -1]
         step[:, -1] = -self.intercept_inverse @ pushes
@@ -218,5 +264,6 @@ class ProximalNewton(Method):
         return step
 
     def record(self, old: Point, new: Point, n_passes: int) -> None:
+        self.n_passes += n_passes
         self.accuracy = min(max((old.objective - new.objective) / self.scales.loss, 1e-13), LOOSEST_MODEL)
         self.richness *= 1.5 if n_passes > 1 else 1

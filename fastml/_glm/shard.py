@@ -7,7 +7,7 @@ from scipy.sparse import issparse
 
 from fastml._distance.matrices import slices
 from fastml._loss import ClassLoss, Loss, Totals
-from fastml._native import glm
+from fastml._native import glm, lasso
 from fastml._runtime.counters import count
 from fastml._runtime.inputs import check_matrix, copy_rows
 from fastml._runtime.memory import require_memory
@@ -16,6 +16,7 @@ from fastml._runtime.types import Array, Matrix
 
 NEARLY_ZERO = 1e-300  # stands in for a count of 0, which has no logarithm
 BLOCK_VALUES = 1 << 17
+COUNTED_VALUES = 1 << 14  # from which the columns' lengths are estimated
 
 
 class Shard:
@@ -127,6 +128,29 @@ class Shard:
         """[order, output, feature + 1]: `moments`, weighted by curvature. The last sum of x is that of 1."""
         count("glm_values", self.n_values)
         return self._passes.moments(self._derivatives[1])
+
+    @cached_property
+    def column_lengths(self) -> Array:
+        """About how many values each column of a sparse X stores."""
+        counted = self.X.indices[:COUNTED_VALUES]
+        return np.bincount(counted, minlength=self.n_features) * (self.n_values / max(len(counted), 1))
+
+    @cached_property
+    def _by_columns(self) -> tuple[Array, Array, Array]:
+        require_memory(40 * self.n_values, "A copy of X by columns")
+        X = self.X.tocsc()
+        return np.asarray(X.data, np.float64), np.asarray(X.indices, np.int32), np.asarray(X.indptr, np.int64)
+
+    def improve(self, features: Array, start: Array, l1: float, l2: float, goal: float, hard: bool) -> Array:
+        """Newton steps on some columns of a sparse X, from their coefficients and the intercept of one output.
+
+        Unlike the other results, this is no sum over the rows.
+        """
+        w, problem = start.copy(), (self.loss.formula, self.y, self.weights, self.intercept, l1, l2)
+        n_steps, work = lasso.newton_steps(self._by_columns, features, *problem, goal, hard, w)
+        count("glm_column_steps", n_steps)
+        count("glm_column_work", work)
+        return w
 
     def _sampled(self, curvatures: Array, share: float, centre: Array, spread: Array) -> Array:
         """Curvatures of which about `share` are not 0.

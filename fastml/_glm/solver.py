@@ -4,7 +4,8 @@ It has converged when both hold:
 
 - no slope along a standardised column exceeds `tol` times the rows' mean slope in the constant model;
 - the next step promises less than tol / 10 of the loss that remains. This catches flat valleys, such as
-  those of correlated columns and of nearly separable classes.
+  those of correlated columns and of nearly separable classes. After a long descent that promise must come
+  from a fresh Hessian.
 """
 
 import math
@@ -22,6 +23,7 @@ STEPS_PER_ITERATION = 25  # an iteration ends after so many, or when the curvatu
 TRIALS = 60  # per line search
 SUFFICIENT = 1e-4  # of a step's promise
 ROUNDING = 1e-13  # of the objective
+IMBALANCE = 0.05  # of the l1 penalty: the largest slope at which a loss with kinks may stop
 IDLE_STEPS = 8  # below rounding error and with no gain in stationarity, after which nothing more can be had
 THINNING = 11  # a large problem starts from the solution on one row in so many. Few cycles are that long
 COARSE_ROWS = 25  # per coefficient, at least
@@ -118,17 +120,26 @@ class Descent:
             loss = min(max(self.point.objective - self.shard.least_loss, negligible), loss)
         idle = self.promises and self.promises[-1] < self._noise() and slope > 0.9 * self.least_slope
         self.n_idle, self.least_slope = self.n_idle + 1 if idle else 0, min(slope, self.least_slope)
-        stationary, goal = slope <= self.tol, self.gap * loss
+        stationary, goal = slope <= self.tol and self._balances_penalty(), self.gap * loss
+        self.method.goal = goal
         if aimed := self.method.ready(stationary):
             self.promises.append(abs(self._aim()))
-        if self.n_idle >= IDLE_STEPS or (stationary and aimed and self.promises[-1] <= goal):
+        settled = stationary and aimed and self.promises[-1] <= goal
+        if self.n_idle >= IDLE_STEPS or (settled and not self.method.needs_confirming()):
             self.converged = True
             return False
-        renewed = self._renew(self._steps_left(slope, goal))
+        renewed = self._renew(0, force=True) if settled else self._renew(self._steps_left(slope, goal))
         if renewed or not aimed:
             self.promises[len(self.promises) - aimed :] = [abs(self._aim())]
             self.converged = stationary and self.promises[-1] <= goal
         return renewed
+
+    def _balances_penalty(self) -> bool:
+        """Where the curvature jumps, a step that promises little may end at a kink with much to gain beyond."""
+        if not self.shard.loss.kinked:
+            return True
+        slopes = self.scales.steepest(self.point) * self.scales.spread
+        return bool(np.abs(slopes).max() <= IMBALANCE * self.penalty.l1)
 
     def _noise(self) -> float:
         return ROUNDING * (abs(self.point.objective) + self.scales.curvature)

@@ -14,6 +14,7 @@ from fastml._loss.losses import (
     PoissonLoss,
     RobustLoss,
     SquaredError,
+    SquaredHingeLoss,
     Totals,
     log_loss,
 )
@@ -33,6 +34,7 @@ __all__ = [
     "PoissonLoss",
     "RobustLoss",
     "SquaredError",
+    "SquaredHingeLoss",
     "Totals",
     "log_loss",
     "midpoints",

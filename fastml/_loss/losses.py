@@ -39,6 +39,7 @@ class Loss:
 
     formula: ClassVar[Formula]
     logarithmic: ClassVar[bool] = False  # whether raw predictions are logarithms
+    kinked: ClassVar[bool] = False  # whether the curvature jumps
     n_outputs = 1
 
     @property
@@ -212,6 +213,18 @@ class ExponentialLoss(LogisticLoss):
 
     formula = Formula.EXPONENTIAL
     log_odds_per_unit = 2
+
+
+class SquaredHingeLoss(ClassLoss):
+    """max(0, 1 - r)^2 for class 1, and max(0, 1 + r)^2 for class 0."""
+
+    formula = Formula.SQUARED_HINGE
+    logarithmic = False
+    kinked = True
+
+    def link(self, mean: Array) -> Array:
+        """It stays inside the margins, so that even a single class has some curvature."""
+        return (mean[:, 1] - mean[:, 0]).clip(-0.999, 0.999)[np.newaxis]
 
 
 @dataclass

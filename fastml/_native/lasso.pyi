@@ -10,6 +10,19 @@ class Path:
     ) -> None: ...
 
 def gram_path(gram: Array, correlations: Array, total: float, path: Path) -> None: ...
+def newton_steps(
+    matrix: tuple[Array, Array, Array],
+    features: Array,
+    formula: int,
+    y: Array,
+    weights: Array | None,
+    centred: bool,
+    l1: float,
+    l2: float,
+    goal: float,
+    hard: bool,
+    w: Array,
+) -> tuple[int, int]: ...
 
 class Columns:
     means: Array

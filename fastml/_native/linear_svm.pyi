@@ -27,6 +27,3 @@ def solve_joint(
     max_epochs: int,
     seed: int,
 ) -> int: ...
-def solve_sparse(
-    columns: Design, signs: Array, costs: Array, w: Array, tol: float, max_epochs: int, seed: int
-) -> int: ...

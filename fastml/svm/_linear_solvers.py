@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse
 
+from fastml._glm import Penalty, Shard, Solver
+from fastml._loss import SquaredHingeLoss
 from fastml._native import linear_svm, pool
 from fastml._runtime.counters import count
 from fastml._runtime.memory import require_memory
@@ -16,6 +18,7 @@ from fastml.svm._layout import Layout, matrix_parts
 
 DIRECT_FEATURES = 2500  # the largest Hessian to factorise
 WARM_UP_SHARE = 1 / 8  # of the cost of Newton's method, spent first on coordinate descent
+LEAST_COST = 1e-300  # whose inverse, the l1 penalty, is still finite
 MOST_EPOCHS = 300  # before Newton's method takes over
 
 
@@ -108,17 +111,33 @@ class LinearTask:
 
         return self._each(solve, n_machines)
 
+    def _with_constant(self) -> Matrix:
+        if not self.bias:
+            return self.X
+        n = self.X.shape[0]
+        require_memory(16 * (self.X.size + n), "A copy of X with its constant feature")
+        exact = float(self.X.dtype.type(self.bias)) == self.bias
+        constant = np.full((n, 1), self.bias, self.X.dtype if exact else np.float64)
+        if scipy.sparse.issparse(self.X):
+            return scipy.sparse.hstack([self.X, scipy.sparse.csr_array(constant)], "csr")
+        return np.hstack([self.X, constant])
+
     def sparse(self, problem: Callable[[int], tuple[Array, Array]], n_machines: int) -> tuple[Array, Array]:
-        """With the l1 penalty and the squared hinge."""
-        require_memory(32 * (self.X.size + self.X.shape[0]), "A copy of X by columns")
-        constant = scipy.sparse.csc_array(np.full((self.X.shape[0], 1), self.bias))
-        by_columns = scipy.sparse.hstack([scipy.sparse.csc_array(self.X), constant], "csc", np.float64)
-        columns = design(by_columns.T, 0.0)
+        """With the l1 penalty and the squared hinge: a generalised linear model, whose constant is a column."""
+        X = self._with_constant()
 
         def solve(machine: int, w: Array, n_threads: int) -> int:
             signs, costs = problem(machine)
-            tol = self.tol * min(costs[signs > 0].sum(), costs[signs < 0].sum()) / costs.sum() or self.tol
-            return linear_svm.solve_sparse(columns, signs, costs, w, tol, self.max_iter, self.seed)
+            kept, unit = costs > 0, float(costs.max())
+            weights = None if (costs[kept] == unit).all() else costs[kept] / unit
+            labels = (signs[kept] > 0).astype(np.float64)
+            shard = Shard(X if kept.all() else X[kept], labels, weights, SquaredHingeLoss(), intercept=False)
+            solver, n_iter = Solver(shard, Penalty(1 / max(unit, LEAST_COST), 0.0), None, self.tol), 0
+            while not solver.descent.finished and n_iter < self.max_iter:
+                solver.iterate()
+                n_iter += 1
+            w[: X.shape[1]] = solver.theta[0, :-1]
+            return n_iter if solver.descent.converged else -1
 
         return self._each(solve, n_machines)
 

@@ -11,6 +11,7 @@ from lasso.descent cimport Descent, allocate, descend, restart
 from lasso.design cimport Design, correlate, measure
 from lasso.multitask cimport Tasks, descend_blocks, refresh_tasks
 from lasso.quadratic cimport Quadratic
+from lasso.reweighted cimport Reweighted, open_problem, take_steps
 from lasso.working_set cimport WorkingSet, close_set, descend_in_sets, join, open_set, resume
 from runtime.arrays cimport address
 from runtime.scratch cimport Scratch, release, take
@@ -77,6 +78,28 @@ def gram_path(const double[:, :] gram, const double[::1] correlations, double to
     finally:
         release(&scratch)
         release(&s.factor.storage)
+
+
+def newton_steps(
+    tuple matrix, features, int formula, y, weights, bint centred, double l1, double l2, double goal, bint hard, w
+):
+    """The problem of reweighted.pxd, for a matrix of (values, indices, starts). Returns its steps and its work."""
+    cdef Scratch scratch = Scratch(NULL)
+    cdef Reweighted p
+    memset(&p, 0, sizeof(p))
+    p.values, p.indices = <double*>address(matrix[0]), <int32_t*>address(matrix[1])
+    p.starts, p.features, p.size = <int64_t*>address(matrix[2]), <Py_ssize_t*>address(features), len(features)
+    p.centred, p.l1, p.l2, p.goal, p.hard, p.w = centred, l1, l2, goal, hard, <double*>address(w)
+    p.loss.formula, p.loss.n_rows = formula, len(y)
+    p.loss.y, p.loss.weights = <double*>address(y), <double*>address(weights)
+    try:
+        with nogil:
+            open_problem(&p, &scratch)
+            take_steps(&p)
+    finally:
+        release(&scratch)
+        release(&p.descent.factor.storage)
+    return p.n_steps, int(p.descent.work)
 
 
 cdef class Columns:

@@ -1,4 +1,4 @@
-# Coordinate descent for three kinds of linear machine. Each visits its coordinates in random order, stops
+# Coordinate descent for two kinds of linear machine. Each visits its coordinates in random order, stops
 # when none violates the optimality conditions by more than `tol`, and returns its number of epochs, or one
 # more than `max_epochs` if those ran out.
 
@@ -7,12 +7,11 @@ from libc.stdint cimport uint64_t
 
 from fastml._native.pool cimport checkpoint
 from linear.margin_problem cimport MarginProblem, shuffle
-from linear.rows cimport Rows, prefetch_row, row_add, row_dot, stored_value
+from linear.rows cimport Rows, prefetch_row, row_add, row_dot
 
 cdef enum:
     CHECKPOINT_MASK = 255
     PREFETCH_AHEAD = 3
-    HALVINGS = 30
 
 
 cdef inline double soft_threshold(double x, double threshold) noexcept nogil:
@@ -127,81 +126,4 @@ cdef inline Py_ssize_t descend_joint(
             if worst <= tol and n_active == n:
                 return epoch + 1
             budget, n_active = 0 if worst <= tol else budget - n_active, n_kept
-    return max_epochs + 1
-
-
-# ---- The l1 penalty: minimise |w|_1 + sum_i cost_i max(0, 1 - y_i x_i.w)^2, one weight at a time.
-
-cdef struct SparseProblem:
-    const Rows* columns  # of X and the constant feature: its transpose, as CSR of doubles
-    const double* signs
-    const double* costs
-    double* slacks  # 1 - y_i x_i.w
-    double* w
-
-
-cdef inline double loss_change(const SparseProblem* problem, Py_ssize_t j, double step) noexcept nogil:
-    cdef Py_ssize_t k, i
-    cdef double before, after, change = 0
-    for k in range(problem.columns.starts[j], problem.columns.starts[j + 1]):
-        i = problem.columns.indices[k]
-        before = max(problem.slacks[i], 0)
-        after = max(problem.slacks[i] - step * problem.signs[i] * stored_value(problem.columns, k), 0)
-        change += problem.costs[i] * (after - before) * (after + before)
-    return change
-
-
-cdef inline double visit_column(SparseProblem* problem, Py_ssize_t j) noexcept nogil:
-    """A proximal Newton step on w_j, halved until the objective falls enough. Returns its violation."""
-    cdef const double* values = <const double*>problem.columns.values
-    cdef Py_ssize_t k, i, first = problem.columns.starts[j], stop = problem.columns.starts[j + 1]
-    cdef double term, slope = 0, curvature = 0, bound = 0, w = problem.w[j]
-    for k in range(first, stop):
-        i = problem.columns.indices[k]
-        term = 2 * problem.costs[i] * values[k]
-        slope -= term * problem.signs[i] * max(problem.slacks[i], 0)
-        curvature += term * values[k] * (problem.slacks[i] > 0)
-        bound += term * values[k]
-    cdef double violation = fabs(slope + copysign(1, w)) if w != 0 else fabs(slope) - 1
-    if not (violation > 0 and bound > 0):
-        return violation
-    curvature = max(curvature, 1e-6 * bound)
-    cdef double step = soft_threshold(w - slope / curvature, 1 / curvature) - w
-    cdef double promised = slope * step + fabs(w + step) - fabs(w)
-    for _ in range(HALVINGS):
-        if curvature >= bound * 0.55:  # no curvature along the step can then undo its gain
-            break
-        if loss_change(problem, j, step) + fabs(w + step) - fabs(w) <= promised / 100:
-            break
-        step, promised, curvature = step / 2, promised / 2, curvature * 2
-    problem.w[j] += step
-    for k in range(first, stop):
-        i = problem.columns.indices[k]
-        problem.slacks[i] -= step * problem.signs[i] * values[k]
-    return violation
-
-
-cdef inline Py_ssize_t descend_sparse(
-    SparseProblem* problem, double tol, Py_ssize_t max_epochs, Py_ssize_t* order, uint64_t seed
-) except -1 nogil:
-    """`tol` is relative to the first epoch's total violation. Epochs are as in descend_joint."""
-    cdef Py_ssize_t a, epoch, budget, n_active, n_kept, n = problem.columns.n
-    cdef double total, goal = -1
-    for a in range(n):
-        order[a] = a
-    for epoch in range(max_epochs):
-        n_active, budget = n, 4
-        while budget > 0:
-            shuffle(order, n_active, &seed)
-            total, n_kept = 0, 0
-            for a in range(n_active):
-                total += max(visit_column(problem, order[a]), 0)
-                order[a], order[n_kept] = order[n_kept], order[a]
-                n_kept += problem.w[order[n_kept]] != 0
-                if a & 15 == 0:
-                    checkpoint()
-            goal = tol * total if goal < 0 else goal
-            if total <= goal and n_active == n:
-                return epoch + 1
-            budget, n_active = 0 if total <= goal else budget - 1, n_kept
     return max_epochs + 1

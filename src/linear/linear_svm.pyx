@@ -5,9 +5,7 @@ import numpy as np
 cimport cython
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
-from linear.coordinate_descent cimport (
-    JointProblem, SparseProblem, descend_dual, descend_joint, descend_sparse,
-)
+from linear.coordinate_descent cimport JointProblem, descend_dual, descend_joint
 from linear.margin_problem cimport MarginProblem
 from linear.newton cimport (
     FEATURE_ARRAYS, ROW_ARRAYS, Newton, lay_out, minimise, minimise_proximally, multiply,
@@ -113,18 +111,4 @@ def solve_joint(
     )
     with nogil:
         n_epochs = descend_joint(&problem, tol, max_epochs, &order[0], seed)
-    return n_epochs if n_epochs <= max_epochs else -1
-
-
-def solve_sparse(
-    Design columns, const double[::1] signs, const double[::1] costs, double[::1] w, double tol,
-    Py_ssize_t max_epochs, uint64_t seed,
-):
-    """The machine with the l1 penalty, into the zeroed w."""
-    cdef double[::1] slacks = np.ones(signs.shape[0])
-    cdef Py_ssize_t[::1] order = np.empty(columns.rows.n, np.intp)
-    cdef SparseProblem problem = SparseProblem(&columns.rows, &signs[0], &costs[0], &slacks[0], &w[0])
-    cdef Py_ssize_t n_epochs
-    with nogil:
-        n_epochs = descend_sparse(&problem, tol, max_epochs, &order[0], seed)
     return n_epochs if n_epochs <= max_epochs else -1

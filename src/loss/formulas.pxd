@@ -14,7 +14,7 @@ from simd.vector cimport vd, vd_abs, vd_le, vd_lt, vd_max, vd_min, vd_select, vd
 cdef enum:  # the same numbers as fastml._loss.Formula. Those from POISSON on need a power.
     SQUARED, ABSOLUTE, PINBALL, HUBER, POISSON, GAMMA, LOGISTIC, EXPONENTIAL, MULTINOMIAL
 
-cdef enum:  # those of stochastic descent alone, whose class labels are -1 and 1
+cdef enum:  # those of `margin_terms`, whose class labels are -1 and 1
     HINGE = MULTINOMIAL + 1
     SQUARED_HINGE, MODIFIED_HUBER, INSENSITIVE, SQUARED_INSENSITIVE
 
@@ -28,6 +28,8 @@ cdef struct Terms:
 cdef inline vd power(int formula, vd y, vd r) noexcept nogil:
     if formula == LOGISTIC:
         return vd_exp(-vd_abs(r))
+    if formula == SQUARED_HINGE:
+        return r
     if formula == GAMMA:
         r = -r
     elif formula == EXPONENTIAL:
@@ -58,6 +60,13 @@ cdef inline Terms logistic(vd y, vd r, vd odds) noexcept nogil:
     return Terms(miss * r, miss + vd_select(positive, -rare, rare), rare * likely)
 
 
+cdef inline Terms squared_hinge(vd y, vd r) noexcept nogil:
+    """For y in {0, 1}, and with its true curvature, which `margin_terms` only bounds."""
+    cdef vd zero = vd_splat(0), two = vd_splat(2), slope = vd_splat(1) - y - y
+    cdef vd excess = vd_max(zero, vd_splat(1) + slope * r)
+    return Terms(excess * excess, two * excess * slope, vd_select(vd_lt(zero, excess), two, zero))
+
+
 cdef inline Terms terms(int formula, double parameter, vd y, vd r, vd power) noexcept nogil:
     """Any loss of one output."""
     if formula == LOGISTIC:
@@ -74,6 +83,8 @@ cdef inline Terms terms(int formula, double parameter, vd y, vd r, vd power) noe
         return Terms(power - y * r, power - y, power)
     if formula == GAMMA:
         return Terms(r + y * power, vd_splat(1) - y * power, y * power)
+    if formula == SQUARED_HINGE:
+        return squared_hinge(y, r)
     return Terms(power, (vd_splat(1) - y - y) * power, power)  # EXPONENTIAL, for y in {0, 1}
 
 

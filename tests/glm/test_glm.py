@@ -95,9 +95,25 @@ def test_logistic_optimum(n, d, k, l1_ratio, intercept, form):
 @pytest.mark.parametrize("k", [1, 3])
 def test_optimum_where_no_hessian_fits(k, l1_ratio, monkeypatch):
     monkeypatch.setattr(curvature.Costs, "gram", lambda *_: (np.inf, 1))
+    monkeypatch.setattr(curvature.Costs, "columns", lambda *_: np.inf)
     X, y, weights = problem(kind_of(k), 200, 60, k, density=0.2)
     model = LogisticRegression(l1_ratio=l1_ratio, tol=1e-8).fit(csr_array(X), y, weights)
     assert violation(kind_of(k), X, y, weights, theta_of(model), l1_ratio, 1 - l1_ratio) < 1e-7
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("l1_ratio", [0.3, 1])
+@pytest.mark.parametrize("intercept", [False, True])
+def test_very_sparse_columns_need_no_hessian(intercept, l1_ratio):
+    X, y, weights = problem("logistic", 601, 900, density=0.01)
+    X[:, 0] = EPOCH * intercept + y + np.sin(np.arange(601)) * 3
+    model = LogisticRegression(C=2, l1_ratio=l1_ratio, tol=1e-9, fit_intercept=intercept)
+    with counting() as work:
+        theta = theta_of(model.fit(csr_array(X), y, weights))
+    assert work["glm_column_steps"] > work["glm_hessians"] == 0
+    X[:, 0] -= EPOCH * intercept
+    theta[:, -1] += theta[:, 0] * EPOCH * intercept
+    assert violation("logistic", X, y, weights, theta, l1_ratio / 2, (1 - l1_ratio) / 2, intercept) < 1e-6
 
 
 def test_optimum_from_a_block_per_class(monkeypatch):
@@ -237,6 +253,20 @@ def test_separable_classes_in_large_units_reach_the_penalised_optimum(l1_ratio):
         return 300 * loss + l1_ratio * abs(w).sum() + (1 - l1_ratio) * np.square(w).sum() / 2
 
     assert objective(1e-4) < objective(1e-8) * (1 + 1e-4)
+
+
+@pytest.mark.parametrize("seed", [41, 61, 65])
+def test_an_old_hessian_does_not_end_a_fit_of_nearly_separable_classes(seed):
+    rng = np.random.default_rng(seed)
+    Z = rng.normal(size=(20, 15)) + 3 * rng.normal(size=(20, 1))
+    X = (Z + rng.choice([0, 0, 30], 15)) * 10 ** rng.uniform(-3, 4, 15)
+    y = (Z @ rng.normal(size=15)).argsort().argsort() // 7
+
+    def objective(tol):
+        model = LogisticRegression(C=50, l1_ratio=1, tol=tol, max_iter=300).fit(X, y)
+        return -50 * model.predict_log_proba(X)[np.arange(20), y].sum() + abs(model.coef_).sum()
+
+    assert objective(1e-4) < objective(1e-10) * (1 + 5e-5)
 
 
 @pytest.mark.parametrize("outlier", [4096.0, 1e-3])

@@ -78,6 +78,22 @@ def test_classes_and_their_weights_match_scikit_learn(options, k):
     np.testing.assert_array_equal(ours.coef_ == 0, theirs.coef_ == 0)
 
 
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize(
+    ("n", "d", "density", "C"), [(300, 20, 1, 1), (500, 800, 0.01, 1), (40, 300, 0.05, 900)]
+)
+def test_l1_slopes_balance_the_penalty_in_any_units(n, d, density, C, form):
+    rng = np.random.default_rng(0)
+    Z = rng.normal(size=(n, d)) * (rng.random((n, d)) < density)
+    X, signs = Z * np.logspace(-2, 4, d), np.where(Z @ rng.normal(size=d) + rng.normal(size=n) > 0, 1, -1)
+    weights = rng.integers(0, 3, n)
+    model = LinearSVC("l1", C=C, intercept_scaling=2).fit(form(X), signs, weights)
+    slacks = np.maximum(1 - signs * model.decision_function(X), 0)
+    pulls = 2 * C * (weights * signs * slacks) @ np.c_[X, np.full(n, 2)]
+    w = np.r_[model.coef_[0], model.intercept_]
+    assert np.where(w == 0, abs(pulls) - 1, abs(pulls - np.sign(w))).max() < 0.06
+
+
 def test_l1_min_c_is_where_the_first_coefficient_appears():
     X, _, labels = problem(200, 12, k=3)
     C = l1_min_c(X, labels, fit_intercept=False)
