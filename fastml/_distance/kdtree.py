@@ -8,8 +8,8 @@ from fastml._native import kd_build
 from fastml._native.collect import Neighbors
 from fastml._native.kd_search import Walker
 from fastml._native.rows import Rows
+from fastml._runtime.blocks import slices
 from fastml._runtime.counters import count
-from fastml._runtime.inputs import copy_rows
 from fastml._runtime.memory import require_memory
 from fastml._runtime.types import Array, Matrix
 
@@ -40,21 +40,29 @@ def _partition(X: Array, leaf_size: int, n_threads: int) -> tuple[Array, list[Ar
 
 
 class KDTree(Searcher):
-    """Holds the only copy of its rows, in the leaves."""
+    """Holds the only copy of its rows, in the leaves. They have the type of X, or float64 if `wide`."""
 
-    def __init__(self, metric: Metric, X: Array, n_threads: int, leaf_size: int = LEAF_SIZE) -> None:
-        require_memory(1.3 * X.nbytes + 10 * len(X), "A k-d tree of the data")
+    def __init__(
+        self, metric: Metric, X: Array, n_threads: int, leaf_size: int = LEAF_SIZE, wide: bool = False
+    ) -> None:
+        dtype = np.dtype(np.float64) if wide else X.dtype
+        require_memory(1.3 * X.size * dtype.itemsize + 10 * len(X), "A k-d tree of the data")
         self.metric, self.shape = metric, X.shape
         self.order, levels = _partition(X, leaf_size, n_threads)
         self.nodes = np.concatenate(levels)
-        self.leaves = np.empty(X.size + FAN, X.dtype)
-        self.leaves[X.size :] = 0
-        self.boxes = boxes = np.empty((len(self.nodes), 2, X.shape[1], FAN), X.dtype)
+        self.leaves = np.empty(X.size + FAN, dtype)
+        filled = self.leaves.view(X.dtype)[: len(self.leaves)]
+        filled[X.size :] = 0
+        boxes = np.empty((len(self.nodes), 2, X.shape[1], FAN), X.dtype)
         stop = len(self.nodes)
         for level in reversed(levels):
             start = stop - len(level)
-            kd_build.fill(X, self.order, self.nodes, start, stop, leaf_size, boxes, self.leaves, n_threads)
+            kd_build.fill(X, self.order, self.nodes, start, stop, leaf_size, boxes, filled, n_threads)
             stop = start
+        if dtype != X.dtype:  # from the end, so that no value is overwritten before it is read
+            for part in reversed(slices(len(filled), 1)):
+                self.leaves[part] = filled[part].copy()
+        self.boxes = boxes = boxes.astype(dtype, copy=False)
         self.walker = Walker(
             self.order, self.nodes, Rows(boxes.reshape(1, -1)), Rows(self.leaves[None]), X.shape[1]
         )
@@ -83,9 +91,7 @@ class Cells(KDTree):
     ) -> None:
         if len(X) > MAX_ROWS:
             raise ValueError(f"X has {len(X)} rows, and at most {MAX_ROWS} are supported.")
-        super().__init__(
-            metric, X if X.dtype == np.float64 else copy_rows(X, np.float64), n_threads, leaf_size
-        )
+        super().__init__(metric, X, n_threads, leaf_size, wide=True)
         self.weights = None if weights is None else np.concatenate([weights[self.order], np.zeros(FAN)])
         self.moments = np.zeros((len(self.nodes), X.shape[1] + 2, FAN))
         kd_build.summarise(self.nodes, self.boxes, self.leaves, self.weights, self.moments)

@@ -17,6 +17,7 @@ from fastml.density import HistogramDensity
 from fastml.discriminant_analysis import LinearDiscriminantAnalysis, _whitening
 from fastml.linear_model import Lasso, LinearRegression, LogisticRegression, PoissonRegressor, Ridge, RidgeCV
 from fastml.mixture import DirichletProcessMixture
+from fastml.neighbors import KernelDensity
 
 
 def awkward(n, d, dtype=np.float64):
@@ -112,7 +113,11 @@ def test_counts_with_weights_of_zero(model, monkeypatch):
 
 @pytest.mark.parametrize(
     "model",
-    [HistogramDensity(), DirichletProcessMixture(n_sweeps=1, n_split_merge=0, random_state=0)],
+    [
+        HistogramDensity(),
+        KernelDensity(),
+        DirichletProcessMixture(n_sweeps=1, n_split_merge=0, random_state=0),
+    ],
     ids=repr,
 )
 def test_densities_hold_one_wide_copy_of_float32(model):
