@@ -1,5 +1,6 @@
 """Checks what comes with the rows: labels, regression targets and weights."""
 
+import sys
 from numbers import Real
 from typing import Any
 
@@ -10,8 +11,23 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from fastml._runtime.types import Array, Data
 
-_COUNTING_RANGE = 1 << 16  # integer labels below this are encoded by counting rather than sorting
+_COUNTING_RANGE = 1 << 16  # whole labels of a smaller size are encoded by counting rather than sorting
 _SMALLEST_NORMAL = np.finfo(np.float64).smallest_normal
+
+
+def plain_column(values: Data, text: bool = False) -> Array | None:
+    """An array or a pandas series of finite numbers as a 1-D array, and anything else as None.
+
+    Such a column skips scikit-learn's validation, which costs more than a small fit. With `text`, columns of
+    strings and of objects pass too, unchecked.
+    """
+    if (pandas := sys.modules.get("pandas")) and type(values) is pandas.Series:
+        values = np.asarray(values) if text or isinstance(values.dtype, np.dtype) else None
+    if type(values) is not np.ndarray or values.ndim != 1 or not len(values):
+        return None
+    if values.dtype.kind == "f":
+        return values if np.isfinite(values).all() else None
+    return values if values.dtype.kind in ("iubUO" if text else "iub") else None
 
 
 def check_target(
@@ -23,8 +39,9 @@ def check_target(
     """
     if y is None:
         raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
-    plain = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "fiub"
-    if not (plain and (y.dtype.kind != "f" or np.isfinite(y).all())):
+    if (plain := plain_column(y)) is not None:
+        y = plain
+    else:
         if np.ma.is_masked(y):
             raise ValueError("Input y has masked entries. Drop those rows.")
         if isinstance(y, list | tuple) and np.asarray(y).dtype.kind == "U":  # which spells a NaN out as text
@@ -39,13 +56,26 @@ def check_target(
     return np.require(y, np.float64, ["C", "A"]) if numeric else y
 
 
+def _counted(labels: Array, low: int, dtype: Any) -> tuple[Array, Array]:
+    if low:
+        labels -= low
+    present = np.bincount(labels) > 0
+    classes = (np.flatnonzero(present) + low).astype(dtype)
+    return classes, labels if present.all() else (np.cumsum(present) - 1)[labels]
+
+
 def encode_labels(y: Array) -> tuple[Array, Array]:
     """The sorted classes of one checked column of labels, and each row's position among them (intp)."""
-    if y.dtype.kind in "iu" and y.min() >= 0 and y.max() < _COUNTING_RANGE:
+    if (
+        y.dtype.kind in "iubf"
+        and -_COUNTING_RANGE < (low := y.min().item()) <= y.max().item() < _COUNTING_RANGE
+    ):
         labels = y.astype(np.intp)
-        present = np.bincount(labels) > 0
-        classes = np.flatnonzero(present).astype(y.dtype)
-        return classes, labels if present.all() else (np.cumsum(present) - 1)[labels]
+        if y.dtype.kind != "f" or (labels == y).all():
+            return _counted(labels, int(low), y.dtype)
+    if y.dtype == object and set(map(type, texts := y.tolist())) == {str}:  # hashing beats sorting them
+        positions = {text: at for at, text in enumerate(sorted(set(texts)))}
+        return np.array(list(positions), object), np.fromiter(map(positions.get, texts), np.intp, len(y))
     try:
         classes = np.unique(y)
     except TypeError as error:
@@ -64,9 +94,10 @@ def check_weights(sample_weight: Data, n_rows: int) -> Array | None:
         raise ValueError("sample_weight has masked entries. Give those rows weight 0.")
     if isinstance(sample_weight, Real):
         sample_weight = np.full(n_rows, sample_weight)
-    weights: Array = check_array(
-        sample_weight, ensure_2d=False, dtype=np.float64, order="C", copy=True, input_name="sample_weight"
-    )
+    weights = plain_column(sample_weight)
+    if weights is None:
+        weights = check_array(sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+    weights = np.array(weights, np.float64, order="C")
     if weights.shape != (n_rows,):
         raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n_rows,)}: one weight per row.")
     if weights.min() < 0:

@@ -4,6 +4,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from sklearn.exceptions import DataConversionWarning
 
+from fastml._runtime.scores import accuracy, r_squared
 from fastml._runtime.targets import check_target, check_weights, encode_labels
 
 
@@ -19,6 +20,9 @@ from fastml._runtime.targets import check_target, check_weights, encode_labels
         np.array([2**63, 1], np.uint64),
         [True, False],
         [2.0, -1.0],
+        np.array([-128, 127], np.int8),
+        np.array([3, -0.0], np.float32),
+        np.array(["b", "a", "b"], object),
         ["b", "a", "b"],
         pd.Series(["b", "a"], dtype="category"),
     ],
@@ -76,3 +80,28 @@ def test_bad_weights(weights):
 def test_weights_whose_total_leaves_float64(weight):
     with pytest.raises(ValueError, match="sample_weight adds up"):
         check_weights(weight, 2)
+
+
+@pytest.mark.parametrize("weights", [None, [0.5, 0, 2, 1]])
+@pytest.mark.parametrize("hold", [np.array, list, pd.Series, lambda y: pd.Series(y, dtype="category")])
+@pytest.mark.parametrize(
+    "labels", [[0, 2, 2, 1], [-1.0, 1.0, 1.0, 1.0], list("abba"), [True, False, True, True]]
+)
+def test_accuracy(labels, hold, weights):
+    predicted = np.array(labels[1:] + labels[:1])
+    hits = [truth == guess for truth, guess in zip(labels, predicted, strict=True)]
+    assert accuracy(hold(labels), predicted, weights) == pytest.approx(np.average(hits, weights=weights))
+
+
+@pytest.mark.parametrize("y", [["0", "1"], [0.5, 1], [0, np.nan], [0, 1, 1], ["a", None]])
+def test_accuracy_refuses_what_cannot_be_compared(y):
+    with pytest.raises((ValueError, TypeError)):
+        accuracy(np.array(y), np.array([0, 1]), None)
+
+
+@pytest.mark.parametrize("offset", [0, 1e12])
+def test_r_squared(offset):
+    y, predicted = np.array([1, 2, 3, 6]) + offset, np.array([1.0, 3, 3, 4]) + offset
+    assert r_squared(pd.Series(y), predicted, None) == pytest.approx(1 - 5 / 14)
+    assert r_squared(y, predicted, [1, 1, 1, 0]) == pytest.approx(1 - 1 / 2)
+    assert r_squared(np.ones(4), predicted, None) == 0
