@@ -30,7 +30,7 @@ LEAST_ENTRANTS = 100  # to the working set, which otherwise doubles
 COLUMN_ENTRANTS = 3  # times as many, when they cost no Hessian
 MOST_STEPS_PER_MODEL = 150  # a working set whose Hessian costs more is left to quasi-Newton steps
 MODEL_SWEEPS = 100
-EASY_PASSES = 10  # after which steps on the columns solve their models thoroughly
+EASY_PASSES = 10  # after which convergence is confirmed, and models on the columns are solved thoroughly
 LOOSEST_MODEL = 0.03  # the tolerance of a model's lasso, which tightens as the steps gain less
 
 
@@ -54,7 +54,7 @@ class Method(ABC):
 
         Between nearly separable classes the curvature keeps falling, so an old Hessian promises too little.
         """
-        budget = CONFIRMING * self.n_passes * self.costs.step
+        budget = CONFIRMING * self.n_passes * self.costs.step if self.n_passes >= EASY_PASSES else 0
         return self.renewed_at < self.n_passes and self.price + STEP_OVERHEAD <= budget
 
     def ready(self, stationary: bool) -> bool:
