@@ -5,13 +5,15 @@ float64 dot-product tile, at a third of the work; a pair whose square has cancel
 PRODUCT gives the dot products themselves, whose bits, unlike those of BLAS, do not depend on the batch.
 """
 
-from distance.exact cimport measured_to_point, squared_between
+from distance.exact cimport squared_between
 from distance.fold cimport (
     GROUP, GROUP_VECTORS, PRODUCT, SQUARED, Metric, fold_metric, mark_directionless, pack_group, store_group,
 )
+from distance.sparse_points cimport Points, measure_points, transpose
 from distance.tile cimport D_PANEL, PRODUCTS, TILE_SIZE, round_up, strided_tile
 from fastml._native.pool cimport checkpoint, parallel_for
 from fastml._native.rows cimport Rows, RowSet, doubles_of, read_row
+from runtime.arrays cimport reserve
 from runtime.scratch cimport Scratch, release, take
 from simd.elementary cimport vd_exp
 from simd.vector cimport (
@@ -189,7 +191,7 @@ cdef int fill_patch(void* context, Py_ssize_t task, int worker) except -1 nogil:
 
 cdef struct SparseJob:
     Job plain
-    const double* squares
+    Points points
 
 
 cdef int fill_sparse_rows(void* context, Py_ssize_t block, int worker) except -1 nogil:
@@ -197,10 +199,9 @@ cdef int fill_sparse_rows(void* context, Py_ssize_t block, int worker) except -1
     cdef const Job* job = &sparse.plain
     cdef Scratch scratch = Scratch(NULL)
     cdef double* values = <double*>take(&scratch, job.B.n * sizeof(double))
-    cdef Py_ssize_t i, j
-    for i in range(block * GROUP, min((block + 1) * GROUP, job.A.n)):
-        for j in range(job.B.n):
-            values[j] = measured_to_point(job.A, i, doubles_of(job.B, j), sparse.squares[j])
+    cdef Py_ssize_t i
+    for i in range(block * BLOCK, min((block + 1) * BLOCK, job.A.n)):
+        measure_points(job.A, i, &sparse.points, values)
         write_row(job, i * job.B.n, values, job.B.n)
     release(&scratch)
     return 0
@@ -209,12 +210,16 @@ cdef int fill_sparse_rows(void* context, Py_ssize_t block, int worker) except -1
 def fill_to_points(Rows A, Rows B, const double[::1] squares, tuple finish, Rows out, int n_threads):
     """`fill` for squared distances from sparse rows A to dense float64 rows B, whose squares are given."""
     cdef SparseJob job
-    job.squares, job.plain = &squares[0], Job(
+    cdef list owner = []
+    cdef Py_ssize_t k = B.view.n, d = B.view.d
+    cdef double* transposed = <double*>reserve(owner, 8 * d * round_up(k, D_LANES), False)
+    job.points, job.plain = Points(doubles_of(&B.view, 0), &squares[0], transposed, k, d), Job(
         &A.view, &B.view, Metric(SQUARED, 2), NULL, Finish(finish[0], finish[1], finish[2]), <void*>out.view.values,
         out.view.single,
     )
     with nogil:
-        parallel_for(fill_sparse_rows, &job, (A.view.n + GROUP - 1) // GROUP, n_threads)
+        transpose(job.points, n_threads)
+        parallel_for(fill_sparse_rows, &job, (A.view.n + BLOCK - 1) // BLOCK, n_threads)
 
 
 def fill(Rows A, Rows B, int kind, double p, const double[::1] origin, tuple finish, Rows out, int n_threads):

@@ -1,14 +1,35 @@
 """Holds checked matrices for the distance kernels."""
 
 import numpy as np
+from scipy.sparse import csr_array
 
 cimport cython
 from libc.math cimport fabs, frexp, ldexp, sqrt
+from libc.string cimport memcpy
 
 from fastml._native.pool cimport parallel_for
+from runtime.arrays cimport address
 
 cdef enum:
     BLOCK = 256
+
+
+cdef gather(const RowSet* rows, const Py_ssize_t[::1] positions):
+    """Some rows of a CSR matrix. SciPy's indexing costs as much as a mini-batch's own work."""
+    cdef Py_ssize_t i, first, count, n = positions.shape[0], size = 4 if rows.single else 8
+    cdef int64_t[::1] indptr = np.zeros(n + 1, np.int64)
+    for i in range(n):
+        if not 0 <= positions[i] < rows.n:
+            raise IndexError(f"There is no row {positions[i]} among {rows.n}.")
+        indptr[i + 1] = indptr[i] + rows.indptr[positions[i] + 1] - rows.indptr[positions[i]]
+    parts = np.empty(indptr[n], f"f{size}"), np.empty(indptr[n], np.int64), indptr.base
+    cdef char* values = <char*>address(parts[0])
+    cdef int64_t* indices = <int64_t*>address(parts[1])
+    for i in range(n):
+        first, count = rows.indptr[positions[i]], indptr[i + 1] - indptr[i]
+        memcpy(values + indptr[i] * size, <const char*>rows.values + first * size, count * size)
+        memcpy(indices + indptr[i], rows.indices + first, count * sizeof(int64_t))
+    return csr_array(parts, (n, rows.d))
 
 
 cdef class Rows:
@@ -48,7 +69,9 @@ cdef class Rows:
 
     def take(self, index):
         """The rows at a slice or an array of positions."""
-        return Rows(self.matrix[index], None if self.scale is None else self.scale[index])
+        gathered = self.sparse and not isinstance(index, slice)
+        matrix = gather(&self.view, np.ascontiguousarray(index, np.intp)) if gathered else self.matrix[index]
+        return Rows(matrix, None if self.scale is None else self.scale[index])
 
     def read(self, const Py_ssize_t[::1] positions):
         """The rows at `positions`, dense, scaled and in float64."""

@@ -16,20 +16,20 @@ import numpy as np
 
 from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY
-from libc.stdint cimport int64_t, uint16_t
+from libc.stdint cimport uint16_t
 from libc.string cimport memcpy, memset
 
 from distance.exact cimport prefetch_row, squared_to_point
 from distance.fold cimport GROUP
 from distance.screen cimport TINY, shift_values
+from distance.sparse_points cimport Points, row_products, transpose
 from distance.tile cimport F_PANEL, round_up
 from fastml._native.pool cimport checkpoint, parallel_for
-from fastml._native.rows cimport Frame, Rows, scale_of, stored
+from fastml._native.rows cimport Frame, Rows
 from kmeans.groups cimport TOGETHER, count_failing, revise_row
 from kmeans.panel cimport NARROW, assign_panel
 from kmeans.scoring cimport FAR, Block, framed_width, record_exact, rounded_up, score_slack, to_shorts
 from kmeans.vicinity cimport walk_row
-from moments.sparse_row cimport times_matrix, transpose_columns
 from runtime.arrays cimport address, reserve
 from runtime.atomic cimport fetch_add
 from runtime.scratch cimport Scratch, release, take
@@ -41,7 +41,6 @@ VICINITY = GROUP
 cdef enum:
     SHORT_CENTRES = 12  # fewer would not repay rounding each row to 16 bits
     SHORT_WIDEST = 1 << 14
-    COLUMN_BLOCK = 128
 
 
 cdef void rescan_sparse(Block* block, Py_ssize_t row, double* scores) noexcept nogil:
@@ -49,23 +48,14 @@ cdef void rescan_sparse(Block* block, Py_ssize_t row, double* scores) noexcept n
     cdef Assignment* state = block.state
     cdef const RowSet* rows = state.rows
     cdef const Centres* centres = &state.centres
-    cdef double value, square = 0, slack = (rows.d + 16) * DBL_EPSILON, ceiling = INFINITY
-    cdef double best = INFINITY, second = INFINITY, scale = scale_of(rows, row)
-    cdef Py_ssize_t at, c, k = centres.k, stride = round_up(k, D_LANES), n_close = 0
-    cdef Py_ssize_t first = rows.indptr[row], count = rows.indptr[row + 1] - first
-    cdef const int64_t* columns = rows.indices + first
+    cdef double value, square, slack = (rows.d + 16) * DBL_EPSILON, ceiling = INFINITY
+    cdef double best = INFINITY, second = INFINITY
+    cdef Py_ssize_t c, k = centres.k, n_close = 0
     cdef int32_t label = 0
-    if rows.single:
-        times_matrix(<const float*>rows.values + first, columns, count, centres.transposed, stride, k, scores)
-    else:
-        times_matrix(<const double*>rows.values + first, columns, count, centres.transposed, stride, k, scores)
-    for at in range(first, first + count):
-        value = stored(rows, at) * scale
-        square += value * value
+    square = row_products(rows, row, centres.transposed, k, scores)
     for c in range(k):
-        value = 2 * (scale * scores[c])
-        ceiling = min(ceiling, (square + centres.squares[c]) * (1 + slack) - value)
-        scores[c] = (square + centres.squares[c]) * (1 - slack) - value
+        ceiling = min(ceiling, (square + centres.squares[c]) * (1 + slack) - 2 * scores[c])
+        scores[c] = (square + centres.squares[c]) * (1 - slack) - 2 * scores[c]
     for c in range(k):
         n_close += not scores[c] > ceiling
     for c in range(k):
@@ -159,14 +149,6 @@ cdef int assign_block(void* context, Py_ssize_t index, int worker) except -1 nog
     return 0
 
 
-cdef int transpose_block(void* context, Py_ssize_t block, int worker) except -1 nogil:
-    cdef Centres centres = (<Assignment*>context).centres
-    cdef Py_ssize_t d = (<Assignment*>context).rows.d, first = block * COLUMN_BLOCK
-    cdef Py_ssize_t stop = min(first + <Py_ssize_t>COLUMN_BLOCK, d)
-    transpose_columns(centres.exact, centres.k, d, first, stop, centres.transposed, round_up(centres.k, D_LANES))
-    return 0
-
-
 cdef class Assigner:
     """Labels rows, pass after pass.
 
@@ -214,7 +196,7 @@ cdef class Assigner:
             squares = np.einsum("ij,ij->i", centres.base, centres.base)
             memcpy(own.squares, address(squares), own.k * sizeof(double))
             with nogil:
-                return parallel_for(transpose_block, &self.state, (d + COLUMN_BLOCK - 1) // COLUMN_BLOCK, n_threads)
+                return transpose(Points(own.exact, own.squares, own.transposed, own.k, d), n_threads)
         for c in range(own.k):
             framed = own.framed + c * own.stride  # floats overrun into the next centre's room, then shrink
             memset(framed + d, 0, (framed_width(d) - d) * sizeof(float))

@@ -18,11 +18,12 @@ from libc.string cimport memset
 from distance.exact cimport measured_to_point, prefetch_row
 from distance.fold cimport GROUP, GROUP_VECTORS, FusedSquare, fold
 from distance.screen cimport CodedQuery, Coding, byte_limit, byte_reach, encode, padded_width
+from distance.sparse_points cimport Points, measure_points, transpose
 from distance.tile cimport F_PANEL, TILE_SIZE, byte_tile
 from fastml._native.codes cimport CodedRows, CodeSet
 from fastml._native.pool cimport parallel_for
 from fastml._native.rows cimport Axes, Frame, Rows, RowSet, stored
-from runtime.arrays cimport address
+from runtime.arrays cimport address, reserve
 from simd.vector cimport (
     BYTE_TILE_ROWS, D_LANES, F_LANES, TILE_VECTORS, lowest_bit, vd, vd_fma, vd_load, vd_lt, vd_max, vd_min, vd_splat,
     vd_store, vd_sum, vf, vf_fma, vf_load, vf_lt, vf_splat, vi, vi_bits, vi_load, vi_to_vf, vl_bits,
@@ -51,6 +52,7 @@ cdef struct Job:
     Py_ssize_t n_trials
     const double* trials  # n_trials x d
     double squares[MOST_TRIALS]  # of sparse trials
+    Points points  # those trials, as sparse rows read them
     CodedTrials* coded_trials
     int32_t* trial_panel
     uint16_t* taken  # per group and trial, a bit for each row that the trial would take over. Panels: any bit
@@ -134,6 +136,7 @@ cdef void try_on_rows(const Job* job, Py_ssize_t block, double* gains) noexcept 
     cdef uint16_t listed[BLOCK + 1]
     cdef unsigned trials, all_trials = (1u << job.n_trials) - 1
     cdef double gain
+    cdef double distances[MOST_TRIALS]
     memset(job.taken + first // GROUP * MOST_TRIALS, 0, (size + GROUP - 1) // GROUP * MOST_TRIALS * sizeof(uint16_t))
     memset(gains, 0, MOST_TRIALS * sizeof(double))
     memset(possible, 0 if job.coded else 0xFF, sizeof(possible))
@@ -146,9 +149,11 @@ cdef void try_on_rows(const Job* job, Py_ssize_t block, double* gains) noexcept 
         if job.coded:
             prefetch_row(job.rows, first + listed[min(i + 3, count - 1)])
         row, trials = first + listed[i], possible[listed[i]] & all_trials
+        if job.points.transposed:
+            measure_points(job.rows, row, &job.points, distances)
         while trials:
             trial, trials = lowest_bit(trials), trials & (trials - 1)
-            gain = max(job.closest[row] - measure(job, row, trial), 0)
+            gain = max(job.closest[row] - (distances[trial] if job.points.transposed else measure(job, row, trial)), 0)
             gains[trial] += gain * weight_of(job, row)
             job.taken[row // GROUP * MOST_TRIALS + trial] |= (gain > 0) << row % GROUP
 
@@ -243,6 +248,8 @@ cdef class Seeder:
         job.taken = <uint16_t*>self.own(np.empty(padded // GROUP * MOST_TRIALS, np.uint16))
         if weights is not None:
             job.weights = <double*>self.own(np.concatenate([weights, np.zeros(padded - n)]))
+        if job.rows.indptr and job.rows.indptr[n] >= d:  # or else the transposes would cost more than the rows
+            job.points.transposed = <double*>reserve(self.arrays, 8 * MOST_TRIALS * d, False)
         if side_by_side:
             panels = np.empty((padded // GROUP, GROUP * d), rows.matrix.dtype)
             panels[padded // GROUP - 1] = 0
@@ -266,6 +273,9 @@ cdef class Seeder:
             job.squares[trial] = 0
             for j in range(job.rows.indptr[positions[trial]], job.rows.indptr[positions[trial] + 1]):
                 job.squares[trial] += trials[trial, job.rows.indices[j]] ** 2
+        if job.points.transposed:
+            job.points = Points(job.trials, &job.squares[0], job.points.transposed, job.n_trials, job.rows.d)
+            transpose(job.points, 1)
         for trial in range(job.n_trials if job.coded else 0):
             coded = encode(job.rows, positions[trial], job.axes, self.work, 0, <int8_t*>words)
             job.coded_trials.steps[trial], job.coded_trials.errors[trial] = coded.coding.step, coded.coding.error
