@@ -61,7 +61,9 @@ n_components : int, default=None
         Allows no negative entry in an atom.
     {CODING_PARAMETERS}
     random_state : int or RandomState, default=None
-    verbose : bool or int, default=False"""
+        Seeds the first atoms, and those that are drawn anew.
+    verbose : bool or int, default=False
+        Whether to show the progress."""
 
 _ATTRIBUTES = """\
 components_ : ndarray of shape (n_components, n_features)
@@ -183,6 +185,7 @@ class DictionaryLearning(_Learning):
     ----------
     {_PARAMETERS}
     max_iter : int, default=1000
+        The most passes over the rows.
     tol : float, default=1e-8
         Stops when an iteration lowers the objective by less than this share of it.
     code_init : array-like of shape (n_samples, n_components), default=None
@@ -289,7 +292,9 @@ class MiniBatchDictionaryLearning(_Learning):
     max_iter : int, default=1000
         Passes over the rows.
     batch_size : int, default=256
+        The rows in one step.
     shuffle : bool, default=True
+        Whether `fit` takes the rows in a random order.
     tol : float, default=1e-3
         Stops when a step moves the dictionary by a norm of at most ``tol * n_components``. 0 turns it off.
     max_no_improvement : int or None, default=10

@@ -37,9 +37,11 @@ class Isomap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     Parameters
     ----------
     n_neighbors : int or None, default=5
+        How many neighbours each row is linked to. It must be None if `radius` is given.
     radius : float, optional
         Link all rows this close instead; it needs n_neighbors=None.
     n_components : int, default=2
+        The number of coordinates.
     tol : float, default=0
         The relative residual at which the eigensolver stops; 0 is 1e-9.
     max_iter : int, optional
