@@ -55,7 +55,8 @@ class Scales:
         self.constant_loss, slopes, self.curvatures = shard.constant_model(self.constant)
         self.curvature = float(self.curvatures.sum())
         self.slope = max(float(slopes.sum()), LEAST_SLOPE * self.curvature)
-        self.loss = self.slope * (self.slope / self.curvature)  # about what a perfect fit would gain
+        # About what a perfect fit would gain
+        self.loss = self.slope * (self.slope / self.curvature) if self.curvature else 0.0
         if not 0 < self.loss < np.inf:
             raise ValueError("The loss overflows or vanishes on these targets and weights. Scale them.")
         squared_spread = self.variance + penalty.l2 / self.curvature

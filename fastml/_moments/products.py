@@ -29,4 +29,11 @@ def linear_scores(X: Matrix, coef: Any, intercept: Any = 0.0, output: Output = O
     result, finite = affine.apply(X, coef, intercept, output, thread_count())
     if not finite:
         check_matrix(X, sparse="csr")
+        _refuse_overflow(X, coef)
     return result
+
+
+def _refuse_overflow(X: Matrix, coef: Array) -> None:
+    products, _ = affine.apply(X, coef, np.zeros(1), Output.SCORES, thread_count())
+    if np.isfinite(coef).all() and not np.isfinite(products).all():
+        raise ValueError("X is too large for this model: its scores overflow float64. Scale it down.")
