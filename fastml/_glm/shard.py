@@ -5,9 +5,9 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import issparse
 
-from fastml._distance.matrices import slices
 from fastml._loss import ClassLoss, Loss, Totals
 from fastml._native import glm, lasso
+from fastml._runtime.blocks import slices
 from fastml._runtime.counters import count
 from fastml._runtime.inputs import check_matrix, copy_rows
 from fastml._runtime.memory import require_memory

@@ -15,8 +15,8 @@ from scipy.sparse import issparse
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fastml._native import pool
 from fastml._native.magnitude import largest_magnitude as _largest_magnitude
+from fastml._runtime.blocks import map_slices, slices
 from fastml._runtime.memory import require_memory
 from fastml._runtime.sparse import canonical, check_structure, has_plain_parts, is_ready
 from fastml._runtime.threads import thread_count
@@ -43,13 +43,11 @@ def copy_rows(X: Array, dtype: Any = None) -> Array:
     if X.size * dtype.itemsize <= _COPY_BLOCK_BYTES:
         return np.array(X, dtype, order="C")
     result = np.empty(X.shape, dtype)
-    step = max(1, _COPY_BLOCK_BYTES // result.strides[0])
 
-    def copy_block(block: int) -> None:
-        rows = slice(block * step, (block + 1) * step)
+    def copy_block(rows: slice) -> None:
         result[rows] = X[rows]
 
-    pool.run(copy_block, -(-len(X) // step), thread_count())
+    map_slices(copy_block, slices(len(X), result.strides[0], _COPY_BLOCK_BYTES), thread_count())
     return result
 
 
