@@ -4,7 +4,6 @@ import warnings
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.sparse import issparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.utils import Tags
 
@@ -13,6 +12,7 @@ from fastml._distance.matrices import distance_matrix
 from fastml._distance.resolve import resolve
 from fastml._native.rows import unit_rows
 from fastml._runtime.estimator import Estimator
+from fastml._runtime.formats import dense
 from fastml._runtime.inputs import check_matrix, fit_input, predict_input
 from fastml._runtime.parameters import (
     ARRAY_LIKE,
@@ -62,7 +62,7 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     def _inward(self, centres: Data, name: str) -> Array:
         centres = check_matrix(centres, name, sparse="csr")
-        centres = (centres.toarray() if issparse(centres) else centres).astype(np.float64, copy=False)
+        centres = dense(centres).astype(np.float64, copy=False)
         if centres.shape[1] != self.n_features_in_:
             raise ValueError(
                 f"{name} has {centres.shape[1]} columns, but the data has {self.n_features_in_}."

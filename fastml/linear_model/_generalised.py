@@ -16,6 +16,7 @@ from fastml._loss import GammaLoss, Loss, PoissonLoss
 from fastml._moments.rows import kept_rows
 from fastml._native.affine import Output
 from fastml._runtime.estimator import fitting
+from fastml._runtime.formats import dense
 from fastml._runtime.inputs import copy_rows, fit_input
 from fastml._runtime.parameters import BOOLEAN, VERBOSE, Rule, integer, one_of, real
 from fastml._runtime.progress import Reporting
@@ -26,7 +27,7 @@ from fastml.linear_model._base import LinearModel
 
 def joined(coef: Any, intercept: Any, shape: tuple[int, int]) -> Array:
     """[output, feature + 1] from coefficients to start at, which must fit `shape` (outputs, features)."""
-    coef = np.asarray(coef.toarray() if issparse(coef) else coef, np.float64)
+    coef = np.asarray(dense(coef), np.float64)
     intercept = np.asarray(intercept, np.float64)
     if coef.shape != shape and (shape[0] > 1 or coef.shape != shape[1:]):
         raise ValueError(
