@@ -223,16 +223,12 @@ class ProximalNewton(Method):
         upper = self.shard.hessian(chosen, share, scales.centre, scales.spread)[0]
         columns = chosen.nonzero()[1]
         constant = columns == self.shard.n_features
-        ends, kept, every = (
-            constant.nonzero()[0][:, np.newaxis],
-            (~constant).nonzero()[0],
-            np.arange(len(columns)),
-        )
+        ends = constant.nonzero()[0][:, np.newaxis]
+        kept = (~constant).nonzero()[0]
+        every = np.arange(len(columns))
         border = upper[np.minimum(ends, every), np.maximum(ends, every)]
         corner = border[:, constant] + scales.ridge[-1] * np.eye(len(border))
-        if (
-            len(border) > 1
-        ):  # moving all intercepts together changes nothing, so it may as well cost something
+        if len(border) > 1:  # moving all intercepts together changes nothing, so let it cost something
             corner += scales.curvature
         border = border.take(kept, axis=1)
         self.intercept_inverse = np.linalg.inv(corner)

@@ -139,10 +139,8 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     def score(self, X: Data, y: Data = None, sample_weight: Data = None) -> float:
         """Minus the inertia of the rows X."""
-        points, centres = (
-            self._points(predict_input(self, X, sparse="csr"), sample_weight),
-            self._fitted_centres(),
-        )
+        points = self._points(predict_input(self, X, sparse="csr"), sample_weight)
+        centres = self._fitted_centres()
         return -self._inertia(points.cost(centres, points.labels(centres)))
 
     def __sklearn_tags__(self) -> Tags:

@@ -92,11 +92,8 @@ class MiniBatchKMeans(CentreModel):
     ) -> None:
         self.n_clusters, self.init, self.n_init, self.init_size = n_clusters, init, n_init, init_size
         self.max_iter, self.tol, self.max_no_improvement = max_iter, tol, max_no_improvement
-        self.batch_size, self.compute_labels, self.reassignment_ratio = (
-            batch_size,
-            compute_labels,
-            reassignment_ratio,
-        )
+        self.batch_size, self.compute_labels = batch_size, compute_labels
+        self.reassignment_ratio = reassignment_ratio
         self.verbose, self.random_state, self.metric = verbose, random_state, metric
 
     def _begin(self, points: Points) -> None:
@@ -201,11 +198,8 @@ class MiniBatchKMeans(CentreModel):
         """Take X as one batch. The first call chooses the centres from it."""
         if hasattr(self, "cluster_centers_"):
             all_points = self._points(predict_input(self, X, sparse="csr"), sample_weight)
-            batch, rng, dtype = (
-                _weighted_only(all_points),
-                self._rng,
-                self.cluster_centers_.dtype,
-            )
+            batch = _weighted_only(all_points)
+            rng, dtype = self._rng, self.cluster_centers_.dtype
             # Steps too small for float32 add up in the unrounded centres, unless the user has set others.
             centres = self._fitted_centres()
             if np.array_equal(self._outward(self._centres, dtype), self.cluster_centers_):
