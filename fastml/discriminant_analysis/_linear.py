@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from fastml._bayes import checked_priors, class_means, log, normalised
+from fastml._linear import LinearClassifier
 from fastml._moments import Moments, class_moments
 from fastml._moments.products import linear_scores
 from fastml._runtime.estimator import derived, fitting
@@ -17,7 +18,6 @@ from fastml._runtime.targets import check_target, encode_labels
 from fastml._runtime.types import Array, Data
 from fastml.discriminant_analysis._covariances import RULES, class_covariances, shrink
 from fastml.discriminant_analysis._whitening import whiten_covariance, whiten_rows, with_separators
-from fastml.linear_model._base import LinearClassifier
 
 ROUNDING = 1e-12  # a direction that separates the means by less than this share of the best one is noise
 

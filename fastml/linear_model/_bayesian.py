@@ -9,6 +9,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._least_squares.problem import intercepts, map_chunks
+from fastml._linear import LinearRegressor
 from fastml._moments import Moments, factored_moments
 from fastml._moments.products import linear_scores
 from fastml._runtime.estimator import fitting
@@ -24,7 +25,6 @@ from fastml._runtime.parameters import (
 from fastml._runtime.tables import finite_numbers
 from fastml._runtime.targets import check_target, check_weights
 from fastml._runtime.types import Array, Data
-from fastml.linear_model._base import LinearRegressor
 from fastml.linear_model._least_squares import regression_problem, set_coefficients
 
 LOG_2PI = float(np.log(2 * np.pi))

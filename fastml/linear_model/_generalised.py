@@ -12,6 +12,7 @@ from sklearn.base import RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from fastml._glm import Penalty, Shard, Solver
+from fastml._linear import LinearModel
 from fastml._loss import GammaLoss, Loss, PoissonLoss
 from fastml._moments.rows import kept_rows
 from fastml._native.affine import Output
@@ -22,7 +23,6 @@ from fastml._runtime.parameters import BOOLEAN, VERBOSE, Rule, integer, one_of, 
 from fastml._runtime.progress import Reporting
 from fastml._runtime.targets import check_target, check_weights
 from fastml._runtime.types import Array, Data, Matrix
-from fastml.linear_model._base import LinearModel
 
 
 def joined(coef: Any, intercept: Any, shape: tuple[int, int]) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import MultiOutputMixin
 from sklearn.utils.metadata_routing import UNUSED
 
+from fastml._linear import LinearRegressor
 from fastml._native import pool
 from fastml._runtime.estimator import fitting
 from fastml._runtime.formats import public_csr
@@ -27,7 +28,6 @@ from fastml._runtime.parameters import (
 from fastml._runtime.targets import check_target, check_weights
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data
-from fastml.linear_model._base import LinearRegressor
 from fastml.linear_model._descent import (
     ColumnProblem,
     Problem,

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import log_expit, log_softmax
 
 from fastml._glm import Penalty
+from fastml._linear import LinearClassifier, SparseCoefficients
 from fastml._loss import log_loss
 from fastml._native import losses, posteriors
 from fastml._runtime.class_weights import CLASS_WEIGHT, check_labelled
@@ -14,9 +15,7 @@ from fastml._runtime.estimator import fitting
 from fastml._runtime.parameters import BOOLEAN, N_JOBS, NONE, RANDOM_STATE, Rule, one_of, real
 from fastml._runtime.threads import thread_count, thread_limit
 from fastml._runtime.types import Array, Data
-from fastml.linear_model._base import LinearClassifier
 from fastml.linear_model._generalised import GeneralisedLinearModel
-from fastml.linear_model._sparse_coef import SparseCoefficients
 
 
 def probabilities(scores: Array) -> Array:

@@ -7,11 +7,11 @@ from sklearn.base import MultiOutputMixin
 
 from fastml._least_squares.problem import Problem, Solution
 from fastml._least_squares.solve import solve
+from fastml._linear import LinearRegressor
 from fastml._runtime.estimator import derived, fitting
 from fastml._runtime.parameters import BOOLEAN, N_JOBS, Rule, real
 from fastml._runtime.threads import thread_count, thread_limit
 from fastml._runtime.types import Array, Data
-from fastml.linear_model._base import LinearRegressor
 from fastml.linear_model._least_squares import regression_problem, set_coefficients
 
 

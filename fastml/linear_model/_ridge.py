@@ -9,6 +9,7 @@ from sklearn.utils.multiclass import is_multilabel
 
 from fastml._least_squares.problem import Problem
 from fastml._least_squares.solve import solve
+from fastml._linear import LinearClassifier, LinearModel, LinearRegressor
 from fastml._runtime.class_weights import CLASS_WEIGHT, checked_factors, class_factors
 from fastml._runtime.estimator import fitting
 from fastml._runtime.formats import dense
@@ -27,7 +28,6 @@ from fastml._runtime.parameters import (
 )
 from fastml._runtime.targets import check_target, check_weights, encode_labels
 from fastml._runtime.types import Array, Data
-from fastml.linear_model._base import LinearClassifier, LinearModel, LinearRegressor
 from fastml.linear_model._least_squares import regression_problem, set_coefficients
 
 

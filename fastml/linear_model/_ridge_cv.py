@@ -12,6 +12,7 @@ from sklearn.model_selection import check_cv
 from fastml._least_squares.problem import Problem
 from fastml._least_squares.solve import solve
 from fastml._least_squares.spectrum import Spectrum, TallSpectrum, spectrum_of
+from fastml._linear import LinearModel, LinearRegressor
 from fastml._moments import Moments, moments
 from fastml._moments.products import linear_scores
 from fastml._runtime.blocks import slices
@@ -21,7 +22,6 @@ from fastml._runtime.inputs import check_matrix
 from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import ARRAY_LIKE, BOOLEAN, CALLABLE, NONE, Rule, one_of, real
 from fastml._runtime.types import Array, Data
-from fastml.linear_model._base import LinearModel, LinearRegressor
 from fastml.linear_model._least_squares import regression_problem
 from fastml.linear_model._ridge import (
     Ridge,

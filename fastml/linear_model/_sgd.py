@@ -6,13 +6,13 @@ import numpy as np
 from scipy.special import log_expit
 from sklearn.utils.metaestimators import available_if
 
+from fastml._linear import LinearClassifier, LinearRegressor
 from fastml._runtime.class_weights import CLASS_WEIGHT, check_labelled, given_class_weights
 from fastml._runtime.estimator import fitting
 from fastml._runtime.inputs import fit_input, predict_input
 from fastml._runtime.parameters import N_JOBS, Rule, one_of
 from fastml._runtime.targets import check_target, check_weights, streamed_classes
 from fastml._runtime.types import Array, Data, Matrix
-from fastml.linear_model._base import LinearClassifier, LinearRegressor
 from fastml.linear_model._logistic import probabilities
 from fastml.linear_model._sgd_descent import LOSSES, REGRESSION_LOSSES, Problem, StochasticModel
 

@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import ShuffleSplit, StratifiedShuffleSplit
 
+from fastml._linear import LinearModel, SparseCoefficients
 from fastml._loss import Formula
 from fastml._native import sgd
 from fastml._runtime.counters import count
@@ -19,9 +20,7 @@ from fastml._runtime.progress import UNWATCHED, Reporting
 from fastml._runtime.seeds import seed_of
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data, Matrix
-from fastml.linear_model._base import LinearModel
 from fastml.linear_model._generalised import joined
-from fastml.linear_model._sparse_coef import SparseCoefficients
 
 SCHEDULES = ("constant", "optimal", "invscaling", "adaptive", "pa1", "pa2")
 Outcome = IntEnum("Outcome", "RUNNING STOPPED OVERFLOWED", start=0)

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
+from fastml._linear import LinearClassifier, LinearModel, LinearRegressor, SparseCoefficients
 from fastml._runtime.class_weights import CLASS_WEIGHT, check_labelled
 from fastml._runtime.estimator import fitting
 from fastml._runtime.inputs import check_matrix, fit_input
@@ -23,8 +24,6 @@ from fastml._runtime.parameters import (
 from fastml._runtime.progress import Reporting
 from fastml._runtime.targets import check_target, check_weights, encode_labels
 from fastml._runtime.types import Array, Data, Matrix
-from fastml.linear_model._base import LinearClassifier, LinearModel, LinearRegressor
-from fastml.linear_model._sparse_coef import SparseCoefficients
 from fastml.svm._linear_solvers import LinearTask
 
 POSITIVE = real(0, ends="()")

@@ -1,14 +1,16 @@
 """Prediction for every linear model: a subclass only has to set `coef_` and `intercept_`."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import issparse
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils.validation import check_is_fitted
 
 from fastml._moments.products import linear_scores
 from fastml._native.affine import Output
 from fastml._runtime.estimator import Estimator
+from fastml._runtime.formats import dense, public_csr
 from fastml._runtime.inputs import predict_input
 from fastml._runtime.types import Array, Data
 
@@ -55,3 +57,21 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         """The class with the highest score, for each row of X."""
         winners = self._scores(X, Output.WINNERS)
         return self.classes_.take(winners)
+
+
+class SparseCoefficients:
+    """For a model whose coefficients may be mostly 0."""
+
+    coef_: Any
+
+    def sparsify(self) -> Self:
+        """Hold `coef_` as a sparse matrix, which saves memory after an l1 fit."""
+        check_is_fitted(self)
+        self.coef_ = public_csr(self.coef_ if issparse(self.coef_) else np.atleast_2d(self.coef_))
+        return self
+
+    def densify(self) -> Self:
+        """Hold `coef_` as an array again."""
+        check_is_fitted(self)
+        self.coef_ = dense(self.coef_)
+        return self
