@@ -14,8 +14,9 @@ from fastml._loss import HuberLoss, Loss, RobustLoss, SquaredError, weighted_qua
 from fastml._runtime.types import Array
 from fastml.ensemble._boosting import Sample, require_finite
 from fastml.tree._growth import Grower
+from fastml.tree._records import Records
 from fastml.tree._shallow import shallow_grower
-from fastml.tree._structure import Records, Tree
+from fastml.tree._structure import Tree
 
 FLAT = 1e-150  # a leaf with less curvature per unit of weight takes no step
 

@@ -15,7 +15,8 @@ from fastml._runtime.memory import require_memory
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Matrix
 from fastml.tree._categories import MAX_CATEGORIES
-from fastml.tree._structure import Records, Tree
+from fastml.tree._records import Records
+from fastml.tree._structure import Tree
 from fastml.tree._walk import Walker, sparse_pattern
 
 MAX_ROWS = 2**29 - 2**20  # node numbers and keys are 32-bit

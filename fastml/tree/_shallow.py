@@ -9,7 +9,7 @@ from fastml._runtime.counters import count
 from fastml._runtime.memory import require_memory
 from fastml._runtime.types import Array
 from fastml.tree._growth import Grower
-from fastml.tree._structure import Records
+from fastml.tree._records import Records
 
 MAX_DEPTH = 7  # a node's number is a byte
 MAX_BINS = 256
