@@ -33,6 +33,11 @@ _NOT_A_TIME = -(2.0**63)  # what NaT is cast to
 def largest_magnitude(X: Matrix) -> float:
     """max |x| of a checked matrix to within 1/16, or a non-finite value if it holds one."""
     values = X if isinstance(X, np.ndarray) else X.data
+    return _scanned(values) or float(max(values.max(initial=0), -values.min(initial=0)))
+
+
+def _scanned(values: Array) -> float:
+    """The kernel's result, which rounds the smallest subnormal numbers down to 0."""
     return _largest_magnitude(values.reshape(-1).view(np.uint8), values.itemsize, thread_count())
 
 
@@ -85,11 +90,11 @@ def check_matrix(
         X = copy_rows(X, np.float32 if single else np.float64)
     elif isinstance(X, np.ndarray) and not ((in_place or X.flags.c_contiguous) and X.flags.aligned):
         X = copy_rows(X)
-    if not (in_place or (allow_nan and allow_infinity)) and not math.isfinite(largest_magnitude(X)):
-        values = X if isinstance(X, np.ndarray) else X.data
-        if not allow_nan or np.isinf(values).any():
-            owner = None if estimator is None else type(estimator).__name__
-            _refuse_non_finite(values, name, owner, allow_nan)
+    values = X if isinstance(X, np.ndarray) else X.data
+    is_suspect = not (in_place or (allow_nan and allow_infinity)) and not math.isfinite(_scanned(values))
+    if is_suspect and (not allow_nan or np.isinf(values).any()):
+        owner = None if estimator is None else type(estimator).__name__
+        _refuse_non_finite(values, name, owner, allow_nan)
     return X
 
 

@@ -127,7 +127,7 @@ class Isomap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         )
         if not np.isfinite(lengths).all():
             raise ValueError("Some distances between neighbours are not finite.")
-        self._unit = math.ldexp(1, -math.frexp(lengths.max())[1])  # keeps the squares in range
+        self._unit = math.ldexp(1, min(-math.frexp(lengths.max())[1], 1000))  # keeps the squares in range
         distances = np.empty((n, n))
         fill_geodesics((tails, heads, lengths * self._unit), distances, n_threads)
         self._decompose(distances, n_threads)
@@ -168,7 +168,7 @@ class Isomap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     @property
     def kernel_pca_(self) -> SimpleNamespace:
         return SimpleNamespace(
-            eigenvalues_=self._eigenvalues / self._unit**2, eigenvectors_=self._eigenvectors
+            eigenvalues_=self._eigenvalues / self._unit / self._unit, eigenvectors_=self._eigenvectors
         )
 
     @property
@@ -221,7 +221,7 @@ class Isomap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             total += np.square(
                 centred / 2 + self._eigenvectors[rows] * self._eigenvalues @ self._eigenvectors.T
             ).sum()
-        return math.sqrt(total) / len(distances) / self._unit**2
+        return math.sqrt(total) / len(distances) / self._unit / self._unit
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
