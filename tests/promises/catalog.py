@@ -9,11 +9,13 @@ from fnmatch import fnmatchcase
 from importlib import import_module
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from promises import coding, sequences
 from promises.exceptions import EXPECTED_FAILURES, PARAMETERS
 from scipy.sparse import issparse
-from sklearn.base import BaseEstimator, is_regressor
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
@@ -22,7 +24,9 @@ import fastml
 SMALL = {"random_state": 0, "n_estimators": 5, "n_clusters": 3, "radius": 12.0}  # for whichever takes them
 METHODS = ("predict", "predict_proba", "decision_function", "score_samples", "transform", "kneighbors")
 FITTED_ROWS_ONLY = ("labels_", "embedding_")  # the answers of a model that takes no queries
-CHILD_SECONDS = 120
+LONG = bool(os.environ.get("FASTML_LONG_TESTS"))
+SANITIZED = "asan" in os.environ.get("LD_PRELOAD", "")
+CHILD_SECONDS = 600 if LONG else 120
 ADAPTERS = sequences.ADAPTERS | coding.ADAPTERS
 
 
@@ -74,6 +78,19 @@ def takes_sparse(model):
     return get_tags(model).input_tags.sparse
 
 
+def takes_nan(model):
+    return get_tags(model).input_tags.allow_nan
+
+
+def streams(model):
+    return hasattr(model, "partial_fit")
+
+
+def first_batch(model, y):
+    """The keywords that the first call to partial_fit needs."""
+    return {"classes": np.unique(y)} if is_classifier(model) else {}
+
+
 def problem(model, n_rows=120, n_columns=5, seed=0):
     """X, y and queries. The values are whole numbers from 0 to 15, which every numeric type holds."""
     rng = np.random.default_rng(seed)
@@ -91,6 +108,26 @@ def threaded_problem(model):
     X, y, _ = problem(model, 1300, 6)
     X += np.random.default_rng(1).random(X.shape)
     return X, y, X[:400] + 0.25
+
+
+def names(X):
+    return [f"x{j}" for j in range(X.shape[1])]
+
+
+def unaligned(X):
+    return np.frombuffer(b"\0" + X.tobytes(), X.dtype, offset=1).reshape(X.shape)
+
+
+LAYOUTS = {
+    "list": np.ndarray.tolist,
+    "column-major": np.asfortranarray,
+    "strided": lambda a: np.repeat(a, 2, axis=-1)[..., ::2],
+    "reversed": lambda a: a[::-1].copy()[::-1],
+    "big-endian": lambda a: a.astype(a.dtype.newbyteorder(">")),
+    "unaligned and read-only": unaligned,
+    "pandas": lambda a: pd.DataFrame(a, columns=names(a)) if a.ndim == 2 else pd.Series(a),
+    "polars": lambda a: pl.DataFrame(a, names(a), orient="row") if a.ndim == 2 else pl.Series(a),
+}
 
 
 def answers(model, queries):

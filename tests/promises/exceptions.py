@@ -47,6 +47,20 @@ QUADRATIC = (
 
 TAKES_INFINITY = ("HistGradientBoostingClassifier", "HistGradientBoostingRegressor")  # as in scikit-learn
 
+LABELS_BEYOND_CLASSES = ("outlier_label", "reject_cost")  # parameters that add an answer to classes_
+
+# Parameters that count rounds or draws, so that a large value asks for time and not for memory.
+ROUNDS = (
+    *("max_iter", "n_iter", "n_init", "n_sweeps", "n_split_merge", "n_restarts_optimizer"),
+    *("iterated_power", "convergence_iter", "n_iter_no_change", "max_no_improvement", "max_samples"),
+)
+
+# Their time grows with rows times classes, so only the long run gives them 10,000 classes.
+SLOW_WITH_MANY_CLASSES = (
+    *("AdaBoostClassifier", "DecisionTreeClassifier", "RandomForestClassifier"),
+    *("LinearSVC", "SGDClassifier", "StructuredSVM"),
+)
+
 IN_SEQUENCE = "A row's state depends on the rows around it."
 RANDOMISED = "Weights equal repeated rows only in distribution, since the method draws rows at random."
 
@@ -110,6 +124,7 @@ EXPECTED_FAILURES = {
     # Trees and forests
     "*Forest*": {"check_sample_weight_equivalence_*": RANDOMISED},
     # Boosting and ferns
+    "HistGradientBoosting*": {"test_a_fit_that_is_cut_short_*": "max_iter is the number of trees."},
     "AdaBoostRegressor": {"check_sample_weight_equivalence_*": RANDOMISED},
     "RandomFernsClassifier": {"check_sample_weight_equivalence_*": RANDOMISED},
     # Least squares

@@ -96,18 +96,6 @@ def test_malformed_sparse_matrix_is_refused(model):
                 answers(model, malformed)
 
 
-@each_estimator()
-def test_extreme_values_end_in_an_answer_or_an_error(model):
-    X, y, queries = problem(model)
-
-    def fit_and_query():
-        for train, query in ((1e307, 1e307), (5e-324, 5e-324), (1, -1e307), (0, 1)):
-            with suppress(ValueError):
-                answers(model.fit(X * train, y), queries * query)
-
-    assert exit_code_in_fork(fit_and_query) == 0
-
-
 def corruptions(array):
     yield from (array[:0], array[:1], array[..., :1], np.concatenate([array, array]))
     if array.dtype.kind in "if":

@@ -1,14 +1,16 @@
-"""P6 and P9: Ctrl-C, fork and concurrent calls."""
+"""P6 and P9: unfinished fits, Ctrl-C, fork and concurrent calls."""
 
 import pickle
 import signal
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from promises.catalog import (
     answers,
+    assert_close,
     assert_same,
     each_estimator,
     exit_code_in_fork,
@@ -18,6 +20,7 @@ from promises.catalog import (
 )
 from promises.exceptions import QUADRATIC
 from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
 
 RUN_SECONDS = 0.4
 ANSWER_SECONDS = 0.5 + 0.5  # the promise, and slack for a loaded machine
@@ -38,6 +41,17 @@ def test_fit_in_a_forked_child(model):
     X, y, queries = threaded_problem(model)
     expected = answers(model.fit(X, y), queries)
     assert exit_code_in_fork(lambda: assert_same(answers(clone(model).fit(X, y), queries), expected)) == 0
+
+
+@each_estimator(lambda model: "max_iter" in vars(model))
+def test_a_fit_that_is_cut_short_says_so(model):
+    X, y, queries = problem(model)
+    with warnings.catch_warnings(action="ignore"):
+        finished = answers(model.fit(X, y), queries)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        got = answers(model.set_params(max_iter=1).fit(X, y), queries)
+    if not any(w.category is ConvergenceWarning and "max_iter" in str(w.message) for w in caught):
+        assert_close(got, finished)
 
 
 @pytest.fixture

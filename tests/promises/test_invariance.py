@@ -1,4 +1,4 @@
-"""P3 to P5: origin, units, rows of weight zero, threads and batching do not change the answer."""
+"""P2 to P5: precision, origin, units, rows of weight zero, threads and batching do not change the answer."""
 
 import numpy as np
 import pytest
@@ -13,6 +13,7 @@ from promises.catalog import (
     takes_weights,
     threaded_problem,
 )
+from promises.outcomes import fits, sound_answers
 from sklearn.base import clone
 
 import fastml
@@ -28,6 +29,23 @@ def unit_free_answers(model, X, y, queries):
     return {name: value for name, value in answers(model.fit(X, y), queries).items() if name in UNIT_FREE}
 
 
+def in_units(model, unit):
+    return clone(model).set_params(**{"radius": model.radius * unit} if "radius" in vars(model) else {})
+
+
+@each_estimator()
+def test_float32_gives_the_answers_of_its_values_in_float64(model, subtests):
+    X, y, queries = problem(model)
+    rng = np.random.default_rng(0)
+    if "range" in vars(model):
+        model.range = None
+    for origin in (0, 4000):  # there, float32 cannot take a distance from a difference of squares
+        with subtests.test(origin=origin):
+            rows, asked = (np.float32(part + rng.random(part.shape) + origin) for part in (X, queries))
+            expected = answers(model.fit(np.float64(rows), y), np.float64(asked))
+            assert_close(answers(model.fit(rows, y), asked), expected)
+
+
 @each_estimator(has_unit_free_answers)
 def test_origin_does_not_matter(model):
     X, y, queries = problem(model)
@@ -41,10 +59,23 @@ def test_units_do_not_matter(model):
     X, y, queries = problem(model)
     expected = unit_free_answers(model, X, y, queries)
     for unit in (2.0**-80, 2.0**80):
-        scaled = clone(model)
-        if "radius" in model.get_params():
-            scaled.set_params(radius=model.radius * unit)
-        assert_close(unit_free_answers(scaled, X * unit, y, queries * unit), expected)
+        assert_close(unit_free_answers(in_units(model, unit), X * unit, y, queries * unit), expected)
+
+
+@pytest.mark.filterwarnings("ignore")
+@each_estimator(
+    lambda model: (
+        has_unit_free_answers(model) and not expected_failure(type(model), "test_units_do_not_matter")
+    )
+)
+def test_units_whose_squares_leave_float64_change_nothing_or_are_refused(model, subtests):
+    X, y, queries = problem(model)
+    expected = unit_free_answers(model, X, y, queries)
+    for power in (-1040, -1000, -540, -520, -500, 500, 508, 520, 1019):
+        with subtests.test(power=power):
+            scaled = in_units(model, 2.0**power)
+            if fits(scaled, X * 2.0**power, y) and (got := sound_answers(scaled, queries * 2.0**power, True)):
+                assert_close(got, expected)
 
 
 @each_estimator(takes_weights)
