@@ -34,6 +34,7 @@ def linear_scores(X: Matrix, coef: Any, intercept: Any = 0.0, output: Output = O
 
 
 def _refuse_overflow(X: Matrix, coef: Array) -> None:
+    """An infinite score still ranks the classes. Where infinities of both signs met, nothing is known."""
     products, _ = affine.apply(X, coef, np.zeros(1), Output.SCORES, thread_count())
-    if np.isfinite(coef).all() and not np.isfinite(products).all():
+    if np.isfinite(coef).all() and np.isnan(products).any():
         raise ValueError("X is too large for this model: its scores overflow float64. Scale it down.")
