@@ -105,17 +105,14 @@ def rows_for(subject: Subject, form: Form, table: Table) -> int:
     if too_large or (form.use == "options" and not subject.options):
         return 0
     if not isinstance(ours, type):
-        return 0 if form.use == "search" else n_rows
+        return 0 if form.use in ("search", "classes") else n_rows
     tags = get_tags(ours(**subject.parameters))
     if issparse(table.X) and not tags.input_tags.sparse:
         return 0
     if form.use == "search":
-        return (
-            min(n_rows, subject.rows // 3)
-            if tags.target_tags.required and subject.prepare is Subject.prepare
-            else 0
-        )
-    return n_rows
+        takes_scaled = tags.target_tags.required and not tags.input_tags.positive_only
+        return min(n_rows, subject.rows // 3) * takes_scaled
+    return n_rows * (form.use != "classes" or tags.estimator_type == "classifier")
 
 
 def _search(model: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -71,7 +71,7 @@ class Form:
     make: Callable[[int, int], Table] = mixed_columns
     hold: Callable[[Any], Any] = lambda X: X
     hold_labels: Callable[[Any], Any] = lambda labels: labels
-    use: str = "defaults"  # or "options", for other parameters and weights; or "search", for GridSearchCV
+    use: str = "defaults"  # or "options" (other parameters, and weights), "search" or "classes" (classifiers)
 
 
 @lru_cache(maxsize=1)
@@ -82,6 +82,7 @@ def table_of(form: Form) -> Table:
 FORMS = [
     Form("200 x 6", 200, 6),
     Form("200 x 1,500", 200, 1500),
+    Form("300 x 16, 25 classes", 300, 16, partial(mixed_columns, n_classes=25), use="classes"),
     Form("digits", 1797, 64, digits),
     Form("5,000 x 30, frame", 5000, 30, hold=as_frame, hold_labels=as_names),
     Form("5,000 x 200, float32", 5000, 200, hold=lambda X: X.astype(np.float32)),
