@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 import numpy as np
-from sklearn.base import ClassifierMixin
 
 from fastml._gaussian import Gaussians
 from fastml._moments import Moments
 from fastml._native import posteriors
 from fastml._runtime.estimator import Estimator, derived
 from fastml._runtime.inputs import check_matrix, predict_input
+from fastml._runtime.scores import Classifier
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data
 
@@ -48,7 +48,7 @@ def class_means(classes: list[Moments]) -> tuple[Array, Array, Array]:
     return weights, origin, shifts
 
 
-class BayesClassifier(ClassifierMixin, Estimator, ABC):
+class BayesClassifier(Classifier, Estimator, ABC):
     classes_: Array
 
     @abstractmethod

@@ -4,7 +4,6 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import issparse
-from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._moments.products import linear_scores
@@ -12,6 +11,7 @@ from fastml._native.affine import Output
 from fastml._runtime.estimator import Estimator
 from fastml._runtime.formats import dense, public_csr
 from fastml._runtime.inputs import predict_input
+from fastml._runtime.scores import Classifier, Regressor
 from fastml._runtime.types import Array, Data
 
 
@@ -37,13 +37,13 @@ class LinearModel(Estimator):
         return scores.astype(np.float32) if single and output != Output.WINNERS else scores
 
 
-class LinearRegressor(RegressorMixin, LinearModel):
+class LinearRegressor(Regressor, LinearModel):
     def predict(self, X: Data) -> Array:
         """The fitted linear function at each row of X."""
         return self._scores(X)
 
 
-class LinearClassifier(ClassifierMixin, LinearModel):
+class LinearClassifier(Classifier, LinearModel):
     """`coef_` has a row per class, or a single one for two classes."""
 
     classes_: Array

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from fastml._distance.matrices import BLOCK_VALUES, slices, stored_as
+from fastml._distance.matrices import stored_as
 from fastml._distance.metrics import Haversine, Kind, Metric
 from fastml._distance.planner import plan
 from fastml._distance.searchers import Searcher
 from fastml._native.collect import Neighbors, TooManyNeighbors
+from fastml._runtime.blocks import BLOCK_VALUES, slices
 from fastml._runtime.inputs import check_matrix
 from fastml._runtime.memory import ALWAYS_FITS, available_memory, require_memory
 from fastml._runtime.threads import thread_count

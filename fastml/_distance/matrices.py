@@ -9,20 +9,15 @@ from scipy.sparse import csr_array, csr_matrix, issparse
 from fastml._distance.frame import frame_of
 from fastml._distance.metrics import Computed, Kind, Metric
 from fastml._distance.resolve import BOOLEAN_NAMES
-from fastml._native import matrix, pool
+from fastml._native import matrix
 from fastml._native.rows import Rows
 from fastml._native.sparse_scan import SparseScanner
+from fastml._runtime.blocks import map_slices, slices
 from fastml._runtime.jit import block_filler, is_compiled
 from fastml._runtime.memory import require_memory
 from fastml._runtime.types import Array, Matrix
 
-BLOCK_VALUES = 1 << 20  # of a temporary block, such as sparse rows made dense
 PAIRS_PER_CALL = 1 << 16  # of a function that cannot be interrupted
-
-
-def slices(n_rows: int, values_per_row: int, most_values: int = BLOCK_VALUES) -> list[slice]:
-    step = max(1, most_values // values_per_row)
-    return [slice(start, start + step) for start in range(0, n_rows, step)]
 
 
 def stored_as(X: Matrix, sparse: bool) -> Iterator[tuple[slice, Matrix]]:
@@ -65,12 +60,10 @@ def computed_block(metric: Computed, A: Matrix, B: Matrix) -> Array:
 
 
 def _fill_computed(metric: Computed, A: Matrix, B: Matrix, out: Array, n_threads: int) -> None:
-    blocks = slices(A.shape[0], B.shape[0], PAIRS_PER_CALL)
+    def fill(rows: slice) -> None:
+        out[rows] = computed_block(metric, A[rows], B)
 
-    def fill_block(block: int) -> None:
-        out[blocks[block]] = computed_block(metric, A[blocks[block]], B)
-
-    pool.run(fill_block, len(blocks), computed_threads(metric, n_threads))
+    map_slices(fill, slices(A.shape[0], B.shape[0], PAIRS_PER_CALL), computed_threads(metric, n_threads))
 
 
 def _fill_sparse(

@@ -4,12 +4,13 @@ import math
 from abc import ABC, abstractmethod
 
 from fastml._distance.frame import frame_of, main_direction
-from fastml._distance.matrices import PAIRS_PER_CALL, computed_block, computed_threads, slices
+from fastml._distance.matrices import PAIRS_PER_CALL, computed_block, computed_threads
 from fastml._distance.metrics import Computed, Kind, Metric
-from fastml._native import codes, pool, scan
+from fastml._native import codes, scan
 from fastml._native.collect import Neighbors
 from fastml._native.rows import Rows
 from fastml._native.sparse_scan import SparseScanner
+from fastml._runtime.blocks import map_slices, slices
 from fastml._runtime.counters import count
 from fastml._runtime.types import Array, Matrix
 
@@ -119,10 +120,10 @@ class BlockScan(Searcher):
         else:
             blocks = slices(queries.shape[0], 1 + queries.size // queries.shape[0])
 
-        def select_block(block: int) -> None:
-            distances = queries[blocks[block]]
+        def select(rows: slice) -> None:
+            distances = queries[rows]
             if isinstance(metric, Computed):
                 distances = computed_block(metric, distances, self.X)
-            found.select(Rows(distances), blocks[block].start)
+            found.select(Rows(distances), rows.start)
 
-        pool.run(select_block, len(blocks), n_threads)
+        map_slices(select, blocks, n_threads)

@@ -13,6 +13,7 @@ from fastml._native.rows import Rows
 from fastml._native.seeding import MAX_TRIALS, Seeder
 from fastml._runtime.inputs import check_matrix
 from fastml._runtime.parameters import NONE, RANDOM_STATE, check_parameters, integer
+from fastml._runtime.seeds import draw_rows
 from fastml._runtime.targets import check_weights
 from fastml._runtime.types import Array, Data
 from fastml.cluster._points import Points
@@ -31,13 +32,6 @@ def check_row_count(n_usable: int, n_rows: int, k: int) -> None:
     if n_usable < k:
         note = "" if n_usable == n_rows else " Rows of weight 0, or without a direction, do not count."
         raise ValueError(f"Cannot form n_clusters={k} from n_samples={n_usable} rows.{note}")
-
-
-def draw_rows(cumulative: Array | None, n_rows: int, uniforms: Array) -> Array:
-    """Rows in proportion to their weights, given the running sum of those, or None if they are equal."""
-    if cumulative is None:
-        return (uniforms * n_rows).astype(np.intp)
-    return cumulative.searchsorted(uniforms * cumulative[-1], side="right")
 
 
 def plus_plus(points: Points, k: int, rng: np.random.RandomState, n_trials: int | None = None) -> Array:

@@ -8,6 +8,7 @@ from sklearn.base import DensityMixin
 from fastml._moments.bulk import strays, widened_columns
 from fastml._moments.spreads import column_spreads
 from fastml._runtime.estimator import Estimator
+from fastml._runtime.seeds import draw_rows
 from fastml._runtime.targets import check_weights
 from fastml._runtime.types import Array, Data
 
@@ -45,10 +46,6 @@ def bulk_spreads(
     return spreads, ranges
 
 
-def draw_rows(n_samples: int, n_rows: int, weights: Array | None, rng: np.random.RandomState) -> Array:
-    """Positions drawn with odds in proportion to their weights."""
-    uniforms = rng.random_sample(n_samples)
-    if weights is None:
-        return (uniforms * n_rows).astype(np.intp)
-    ends = np.cumsum(weights / weights.max())
-    return np.searchsorted(ends, uniforms * ends[-1])
+def rows_to_sample(n_samples: int, n_rows: int, weights: Array | None, rng: np.random.RandomState) -> Array:
+    cumulative = None if weights is None else np.cumsum(weights / weights.max())
+    return draw_rows(cumulative, n_rows, rng.random_sample(n_samples))

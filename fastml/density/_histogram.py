@@ -15,7 +15,7 @@ from fastml._runtime.inputs import fit_input, predict_input
 from fastml._runtime.memory import check_draw_count, require_memory
 from fastml._runtime.parameters import ARRAY_LIKE, NONE, Rule, check_parameters, integer, one_of, real
 from fastml._runtime.types import Array, Data
-from fastml.density._base import Density, bulk_spreads, draw_rows, weighted_rows
+from fastml.density._base import Density, bulk_spreads, rows_to_sample, weighted_rows
 from fastml.density._grid import BLOCK_VALUES, Grid
 
 SCOTT = 3.5  # bin widths are this many standard deviations, times n^(-1 / (d + 2))
@@ -131,7 +131,9 @@ class HistogramDensity(Density):
         """Draw rows from the density."""
         grid, rng = self._table.grid, check_random_state(random_state)
         check_draw_count("sample", n_samples, 48 * len(grid.sizes), fewest=0)
-        lows, widths = grid.corners(self.cells_[draw_rows(n_samples, len(self.cells_), self.counts_, rng)])
+        lows, widths = grid.corners(
+            self.cells_[rows_to_sample(n_samples, len(self.cells_), self.counts_, rng)]
+        )
         anywhere = rng.random_sample(n_samples) < self.smoothing
         lows[anywhere], widths[anywhere] = self._table.lows, self._table.spans
         return lows + widths * rng.random_sample(lows.shape)

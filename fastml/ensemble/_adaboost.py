@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from scipy.sparse import issparse
 from scipy.special import log_softmax, softmax
-from sklearn.base import ClassifierMixin, RegressorMixin, clone, is_classifier
+from sklearn.base import clone, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validate_data
@@ -20,6 +20,7 @@ from fastml._runtime.estimator import Estimator, derived, fitting
 from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import NONE, RANDOM_STATE, Rule, check_parameters, integer, one_of, real
 from fastml._runtime.progress import Reporting
+from fastml._runtime.scores import Classifier, Regressor
 from fastml._runtime.sparse import check_structure
 from fastml._runtime.targets import check_target, check_weights, encode_labels
 from fastml._runtime.threads import thread_count
@@ -194,7 +195,7 @@ _SHARED_DOCS = """n_estimators : int, default=50
         Only if X had column names."""
 
 
-class AdaBoostClassifier(ClassifierMixin, AdaBoost):
+class AdaBoostClassifier(Classifier, AdaBoost):
     __doc__ = f"""A weighted vote of classifiers, each fitted to the mistakes of those before it.
 
     Parameters
@@ -297,7 +298,7 @@ class AdaBoostClassifier(ClassifierMixin, AdaBoost):
         return (softmax(self._log_odds(margins), axis=1) for margins in self._margins(X, staged=True))
 
 
-class AdaBoostRegressor(RegressorMixin, AdaBoost):
+class AdaBoostRegressor(Regressor, AdaBoost):
     __doc__ = f"""A weighted median of regressors, each fitted to rows drawn by the errors of those before it.
 
     Parameters

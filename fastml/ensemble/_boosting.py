@@ -11,13 +11,13 @@ from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 
 from fastml._loss import ClassLoss, Loss, RobustLoss, Totals
 from fastml._runtime.estimator import Estimator, derived
 from fastml._runtime.memory import require_memory
 from fastml._runtime.progress import Reporting
+from fastml._runtime.scores import Classifier, Regressor
 from fastml._runtime.targets import check_target, encode_labels, positions_among
 from fastml._runtime.types import Array, Data, Matrix
 from fastml.tree._categories import fit_features, predict_features
@@ -161,7 +161,7 @@ class Boosting(Reporting, Estimator, ABC):
         return tags
 
 
-class BoostingRegressor(RegressorMixin, Boosting):
+class BoostingRegressor(Regressor, Boosting):
     def _targets(self, y: Data, n_rows: int, learn: bool) -> Array:
         return check_target(self, y, n_rows, numeric=True)
 
@@ -175,7 +175,7 @@ class BoostingRegressor(RegressorMixin, Boosting):
         return (self._loss.mean(raw) for raw in self._staged_raw_predict(X))
 
 
-class BoostingClassifier(ClassifierMixin, Boosting):
+class BoostingClassifier(Classifier, Boosting):
     classes_: Array
     _loss: ClassLoss
 

@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
-from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags, check_random_state
 
 from fastml._loss import MultinomialLoss, midpoints
@@ -17,6 +16,7 @@ from fastml._runtime.estimator import Estimator, derived, fitting
 from fastml._runtime.inputs import fit_input, predict_input
 from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import BOOLEAN, N_JOBS, RANDOM_STATE, Rule, integer, one_of, real
+from fastml._runtime.scores import Classifier
 from fastml._runtime.targets import check_target, check_weights, encode_labels
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data
@@ -28,7 +28,7 @@ MAX_DRAWS = 200  # tries at a question that tells two rows apart
 CALIBRATION_ROWS = 2000
 
 
-class RandomFernsClassifier(ClassifierMixin, Estimator):
+class RandomFernsClassifier(Classifier, Estimator):
     """Semi-naive Bayes over random ferns.
 
     A fern asks every row the same `depth` random questions, which sort the rows into ``2 ** depth`` cells.

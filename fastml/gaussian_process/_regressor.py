@@ -4,7 +4,7 @@ import math
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.base import MultiOutputMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -23,6 +23,7 @@ from fastml._runtime.parameters import (
     one_of,
     real,
 )
+from fastml._runtime.scores import Regressor
 from fastml._runtime.targets import check_target
 from fastml._runtime.types import Array, Data
 from fastml.gaussian_process._algebra import is_kernel
@@ -33,7 +34,7 @@ from fastml.gaussian_process._tuning import best_theta
 from fastml.gaussian_process.kernels import RBF, ConstantKernel
 
 
-class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, Estimator):
+class GaussianProcessRegressor(MultiOutputMixin, Regressor, Estimator):
     """Exact Gaussian-process regression, with the kernel tuned by marginal likelihood.
 
     Parameters

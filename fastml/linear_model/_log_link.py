@@ -5,19 +5,19 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import xlogy
-from sklearn.base import RegressorMixin
 
 from fastml._glm import Penalty
 from fastml._loss import GammaLoss, Loss, PoissonLoss
 from fastml._native.affine import Output
 from fastml._runtime.estimator import fitting
 from fastml._runtime.parameters import Rule, one_of, real
+from fastml._runtime.scores import Regressor
 from fastml._runtime.targets import check_target, check_weights
 from fastml._runtime.types import Array, Data
 from fastml.linear_model._generalised import GeneralisedLinearModel
 
 
-class LogLinkRegressor(RegressorMixin, GeneralisedLinearModel):
+class LogLinkRegressor(Regressor, GeneralisedLinearModel):
     _rules: ClassVar[dict[str, Rule]] = GeneralisedLinearModel._rules | {
         "alpha": real(0),
         "solver": one_of("lbfgs", "newton-cholesky"),

@@ -11,7 +11,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 import scipy.linalg
-from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.base import MultiOutputMixin
 
 from fastml._least_squares.problem import Problem, Result, map_chunks
 from fastml._least_squares.solve import solve
@@ -21,6 +21,7 @@ from fastml._runtime.estimator import Estimator, fitting
 from fastml._runtime.inputs import fit_input, predict_input
 from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import BOOLEAN, Rule, integer, real
+from fastml._runtime.scores import Regressor
 from fastml._runtime.targets import check_target, check_weights
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data
@@ -127,7 +128,7 @@ def _penalised(problem: Expanded, penalty: Array) -> Array:
     return scipy.linalg.solve_triangular(upper, turned.T).T[:, np.argsort(order)]
 
 
-class PolynomialRegression(MultiOutputMixin, RegressorMixin, Estimator):
+class PolynomialRegression(MultiOutputMixin, Regressor, Estimator):
     """Fits a polynomial by minimising  sum w (y - p(x))^2 + alpha |coefficients of p|^2.
 
     Parameters

@@ -8,9 +8,10 @@ from scipy.sparse import issparse
 from sklearn import get_config
 
 from fastml._distance.index import Index
-from fastml._distance.matrices import distance_matrix, slices
+from fastml._distance.matrices import distance_matrix
 from fastml._distance.metrics import Kind, Metric
 from fastml._distance.resolve import METRIC, refuse_sparse, resolve
+from fastml._runtime.blocks import slices
 from fastml._runtime.inputs import check_matrix
 from fastml._runtime.parameters import BOOLEAN, N_JOBS, NONE, check_parameters, integer, one_of, real
 from fastml._runtime.threads import thread_count

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy.sparse import diags_array, issparse
 
-from fastml._distance.matrices import distance_matrix, new_matrix, slices
+from fastml._distance.matrices import distance_matrix, new_matrix
 from fastml._distance.metrics import Computed, Kind, Metric
-from fastml._native import pool
 from fastml._native.rows import unit_rows
+from fastml._runtime.blocks import map_slices, slices
 from fastml._runtime.parameters import BOOLEAN, CALLABLE, N_JOBS, NONE, check_parameters, one_of, real
 from fastml._runtime.threads import thread_count, thread_limit
 from fastml._runtime.types import Array, Data, Matrix
@@ -33,13 +33,12 @@ def _products(A: Matrix, B: Matrix, dense_output: bool = True) -> Matrix:
     if not (issparse(A) or issparse(B)):
         return np.matmul(A, B.T, out=out)
     transposed = B.T.tocsr() if issparse(B) else np.ascontiguousarray(B.T)
-    blocks = slices(*out.shape)
 
-    def multiply_block(block: int) -> None:
-        product = A[blocks[block]] @ transposed
-        out[blocks[block]] = product.toarray() if issparse(product) else product
+    def multiply(rows: slice) -> None:
+        product = A[rows] @ transposed
+        out[rows] = product.toarray() if issparse(product) else product
 
-    pool.run(multiply_block, len(blocks), thread_count())
+    map_slices(multiply, slices(*out.shape), thread_count())
     return out
 
 
@@ -49,12 +48,11 @@ def _of_products(
     """function(gamma x.y + coef0), a block at a time while it is in cache."""
     A, B = check_pair(X, Y)
     out, slope = _products(A, B), 1 / A.shape[1] if gamma is None else gamma
-    blocks = slices(len(out), out.shape[1], _CACHED_VALUES)
 
-    def apply(block: int) -> None:
-        out[blocks[block]] = function(out[blocks[block]] * slope + coef0)
+    def apply(rows: slice) -> None:
+        out[rows] = function(out[rows] * slope + coef0)
 
-    pool.run(apply, len(blocks), thread_count())
+    map_slices(apply, slices(*out.shape, _CACHED_VALUES), thread_count())
     return out
 
 

@@ -17,7 +17,7 @@ from fastml._runtime.inputs import fit_input, predict_input
 from fastml._runtime.memory import check_draw_count
 from fastml._runtime.parameters import BOOLEAN, DICT, NONE, Rule, check_parameters, integer, one_of, real
 from fastml._runtime.types import Array, Data
-from fastml.density._base import Density, bulk_spreads, draw_rows, weighted_rows
+from fastml.density._base import Density, bulk_spreads, rows_to_sample, weighted_rows
 from fastml.density._kernels import KERNELS
 from fastml.density._sums import KernelSums, Sample
 
@@ -128,7 +128,7 @@ class KernelDensity(Density):
         if not (is_norm(metric) or isinstance(metric, Haversine)):
             raise NotImplementedError(f"Under the metric {self.metric!r}, the estimate is no distribution.")
         check_draw_count("sample", n_samples, 32 * d, fewest=0)
-        centres = tree.data[draw_rows(n_samples, n_rows, tree.sample_weight, rng)].astype(
+        centres = tree.data[rows_to_sample(n_samples, n_rows, tree.sample_weight, rng)].astype(
             np.float64, copy=False
         )
         if isinstance(metric, Haversine):

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, column_or_1d
 
 from fastml._native import vote
 from fastml._runtime.estimator import derived, fitting
 from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import CALLABLE, NONE, Rule, one_of
+from fastml._runtime.scores import Classifier, Regressor
 from fastml._runtime.targets import check_target, check_weights, encode_labels
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data
@@ -85,7 +85,7 @@ class Voting(NeighborsBase, ABC):
             raise ValueError("The `weights` function gave no weight to any neighbour of some query.")
 
 
-class VotingClassifier(ClassifierMixin, Voting):
+class VotingClassifier(Classifier, Voting):
     def _fit_targets(self, y: Data, n_rows: int) -> None:
         y = check_target(self, y, n_rows, multi_output=True)
         self.outputs_2d_ = y.ndim == 2 and y.shape[1] > 1
@@ -155,7 +155,7 @@ class VotingClassifier(ClassifierMixin, Voting):
         return tags
 
 
-class VotingRegressor(RegressorMixin, Voting):
+class VotingRegressor(Regressor, Voting):
     def _fit_targets(self, y: Data, n_rows: int) -> None:
         self._targets = check_target(self, y, n_rows, numeric=True, multi_output=True).copy()
 

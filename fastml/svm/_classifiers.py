@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
@@ -14,6 +13,7 @@ from fastml._runtime.class_weights import CLASS_WEIGHT, Labelled, check_labelled
 from fastml._runtime.estimator import fitting
 from fastml._runtime.memory import require_memory
 from fastml._runtime.parameters import BOOLEAN, RANDOM_STATE, Rule, one_of
+from fastml._runtime.scores import Classifier
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data, Matrix
 from fastml.svm._kernels import Gram
@@ -25,7 +25,7 @@ CALIBRATION_TOL = 0.02  # held-out decisions need no more: the choice of folds m
 BYTES_PER_PAIR = 200
 
 
-class KernelClassifier(ClassifierMixin, KernelMachine, ABC):
+class KernelClassifier(Classifier, KernelMachine, ABC):
     """One-vs-one classification. In the pair (i, j), i < j, class i has the positive coefficients."""
 
     _rules: ClassVar[dict[str, Rule]] = KernelMachine._rules | {

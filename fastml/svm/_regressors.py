@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import OutlierMixin, RegressorMixin
+from sklearn.base import OutlierMixin
 
 from fastml._runtime.estimator import fitting
 from fastml._runtime.parameters import Rule, real
+from fastml._runtime.scores import Regressor
 from fastml._runtime.targets import check_target, check_weights
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data, Matrix
@@ -40,7 +41,7 @@ class SingleMachine(KernelMachine):
         return self._expansion.values(X)[:, 0]
 
 
-class KernelRegressor(RegressorMixin, SingleMachine, ABC):
+class KernelRegressor(Regressor, SingleMachine, ABC):
     C: float
 
     @fitting

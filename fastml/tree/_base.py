@@ -7,7 +7,7 @@ from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
+from sklearn.base import MultiOutputMixin
 from sklearn.utils import Tags
 from sklearn.utils.class_weight import compute_sample_weight
 
@@ -15,6 +15,7 @@ from fastml._runtime import seeds
 from fastml._runtime.class_weights import balancing_factors, checked_factors
 from fastml._runtime.estimator import Estimator
 from fastml._runtime.parameters import ARRAY_LIKE, NONE, RANDOM_STATE, Rule, integer, one_of, real
+from fastml._runtime.scores import Classifier, Regressor
 from fastml._runtime.targets import encode_labels
 from fastml._runtime.types import Array, Data, Matrix
 from fastml.tree._categories import CATEGORICAL_FEATURES, predict_features
@@ -154,7 +155,7 @@ def _check_total(weights: Array | None) -> None:
         )
 
 
-class ClassifyingModel(ClassifierMixin, TreeModel):
+class ClassifyingModel(Classifier, TreeModel):
     class_weight: Any
     classes_: Any
     n_classes_: Any
@@ -217,7 +218,7 @@ class ClassifyingModel(ClassifierMixin, TreeModel):
         return tags
 
 
-class RegressingModel(RegressorMixin, TreeModel):
+class RegressingModel(Regressor, TreeModel):
     def _learn_targets(self, y: Array, weights: Array | None) -> tuple[Array, Array | None]:
         self.n_outputs_ = y[0].size
         _check_total(weights)
