@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from promises.catalog import SANITIZED
 from sklearn.base import clone
 from sklearn.callback import FitCallback
 from sklearn.exceptions import ConvergenceWarning
@@ -32,7 +33,7 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore:Some rows were drawn",
 )
 
-WORKER_MEMORY = 600e6
+WORKER_MEMORY = 0 if SANITIZED else 600e6  # 0 is no limit
 CHUNKS = (1, 350, 0, 49, 500)
 N = sum(CHUNKS)
 OFFSET = np.array([1.7e9, 0, 0, 0])
@@ -326,6 +327,7 @@ def test_a_block_runs_on_one_thread(client):
     assert set(Shards(fd.PCA(), lazy(table()[0])).map(lambda block: threads.thread_count())) == {1}
 
 
+@pytest.mark.skipif(SANITIZED, reason="AddressSanitizer alone would fill a worker")
 def test_data_larger_than_a_workers_memory():
     n_copies, block = 40, np.random.default_rng(4).normal(size=(32_000, 64))
 
