@@ -13,6 +13,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 import cloudpickle
+import numpy as np
 from dask.sizeof import sizeof
 from distributed import Client, Future, get_client
 
@@ -33,6 +34,10 @@ class Resident:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_cache", "_lock")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            vars(self)[name] = np.require(value, requirements="A") if isinstance(value, np.ndarray) else value
 
     def cached(self, slot: str, version: Hashable, build: Callable[[], Result]) -> Result:
         """build(), unless the slot holds this version. The value must not refer back to this object."""
@@ -55,11 +60,14 @@ def run_pickled(task: bytes, *arguments: Any) -> Any:
         return cloudpickle.loads(task)(*arguments)
 
 
-def _visit(task: bytes, block: Resident) -> Any:
-    """A repeated call neither overlaps the first, nor finds a cache that the first left half updated."""
+def _visit(task: bytes, block: Resident) -> bytes:
+    """A repeated call neither overlaps the first, nor finds a cache that the first left half updated.
+
+    The result is pickled here, since Dask would deliver its arrays as unaligned views of a message.
+    """
     with vars(block).setdefault("_lock", threading.Lock()):
         try:
-            return run_pickled(task, block)
+            return cloudpickle.dumps(run_pickled(task, block))
         except BaseException:
             vars(block).pop("_cache", None)
             raise
@@ -104,4 +112,4 @@ class Crew:
             tasks = self.client.map(_visit, [pickled] * len(missed), missed, pure=False)
             results |= zip([block.key for block in missed], self.client.gather(tasks), strict=True)
             self._locate(missed)
-        return [results[block.key] for block in blocks]
+        return [cloudpickle.loads(results[block.key]) for block in blocks]

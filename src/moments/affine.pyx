@@ -21,7 +21,7 @@ from simd.elementary cimport vd_exp
 from simd.lanes cimport spread_largest
 from simd.vector cimport (
     D_LANES, TILE_ROWS, TILE_VECTORS, lowest_bit, prefetch, real, vd, vd_abs, vd_eq, vd_fma, vd_lane, vd_load,
-    vd_load_real, vd_lt, vd_max, vd_splat, vd_store, vd_sum, vl_bits,
+    vd_load_real, vd_lt, vd_max, vd_splat, vd_store, vd_sum, vl, vl_bits, vl_splat,
 )
 
 cdef enum:
@@ -74,10 +74,10 @@ cdef void emit(Job* job, Py_ssize_t first, Py_ssize_t n, const double* products)
     cdef Py_ssize_t i, c, whole, k = job.k, step = padded(k)
     cdef double* scores = job.scores + first * k if job.scores else NULL
     cdef const double* intercept = job.intercept
-    cdef bint suspect = False
-    for i in range(n):
-        suspect |= products[i * step] - products[i * step] != 0
-    if suspect:
+    cdef vl unusual = vl_splat(0)
+    for i in range(n * step // D_LANES):
+        unusual = unusual | ~vd_lt(vd_abs(vd_load(products + i * D_LANES)), vd_splat(INFINITY))
+    if vl_bits(unusual):
         job.suspect = True
     if scores and k == 1:
         for i in range(n):

@@ -95,3 +95,9 @@ def test_exponentials_cover_the_whole_range():
         np.testing.assert_allclose(result, np.exp(scores), rtol=1e-15, atol=1e-323)
     shifted = linear_scores(scores[1:, None], [1.0], 0.0, Output.EXPONENTIALS)
     np.testing.assert_array_equal(shifted, result[1:])
+
+
+def test_an_overflow_in_any_class_is_refused():
+    coef = np.array([[0.0] * 64, [1e10, -1e10] * 32])
+    with pytest.raises(ValueError, match="overflow"):
+        linear_scores(np.full((1, 64), 1e300), coef)
