@@ -57,7 +57,9 @@ class BayesClassifier(Classifier, Estimator, ABC):
 
     def predict(self, X: Data) -> Array:
         """The most probable class of each row."""
-        winners = self._joint(X).argmax(axis=1)
+        scores = self._joint(X)
+        winners = np.empty(len(scores), np.intp)
+        posteriors.choose(scores, winners, thread_count())
         return self.classes_.take(winners)
 
     def predict_proba(self, X: Data) -> Array:

@@ -1,6 +1,6 @@
 """Full matrices of distances."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from fastml._runtime.jit import block_filler, is_compiled
 from fastml._runtime.memory import require_memory
 from fastml._runtime.types import Array, Matrix
 
+CACHED_VALUES = 1 << 15
 PAIRS_PER_CALL = 1 << 16  # of a function that cannot be interrupted
 
 
@@ -66,17 +67,36 @@ def _fill_computed(metric: Computed, A: Matrix, B: Matrix, out: Array, n_threads
     map_slices(fill, slices(A.shape[0], B.shape[0], PAIRS_PER_CALL), computed_threads(metric, n_threads))
 
 
+def fill_from_sparse(
+    rows: Rows, columns: Rows, kind: Kind, out: Array, finish: Callable[[Array], Array], n_threads: int
+) -> None:
+    """out = finish(the distances, or the products), a block at a time while it is in cache."""
+    scanner = SparseScanner(columns, kind != Kind.MANHATTAN)
+
+    def fill(part: slice) -> None:
+        in_place = out.dtype == np.float64
+        block = out[part] if in_place else np.empty(out[part].shape)
+        scanner.fill(rows, part.start, block, kind == Kind.PRODUCT)
+        if (finished := finish(block)) is not block or not in_place:
+            out[part] = finished
+
+    map_slices(fill, slices(*out.shape, CACHED_VALUES), n_threads)
+
+
 def _fill_sparse(
     metric: Metric, A: Matrix, B: Matrix, out: Array, decay: float | None, n_threads: int
 ) -> None:
-    scanner = SparseScanner(metric.rows(B), metric.kind == Kind.SQUARED)
-    for rows in slices(A.shape[0], B.shape[0]):
-        block = out[rows] if out.dtype == np.float64 else np.empty(out[rows].shape)
-        scanner.fill(metric.rows(csr_array(A[rows])), block, n_threads)
+    factor = metric.factor if decay is None else -decay * metric.factor
+
+    def finish(block: Array) -> Array:
         if metric.root:
             np.sqrt(block, out=block)
-        block *= metric.factor if decay is None else -decay * metric.factor
-        out[rows] = block if decay is None else np.exp(block, out=block)
+        if factor != 1:
+            block *= factor
+        return block if decay is None else np.exp(block, out=block)
+
+    rows = A if issparse(A) else csr_array(A)
+    fill_from_sparse(metric.rows(rows), metric.rows(B), metric.kind, out, finish, n_threads)
 
 
 def distance_matrix(
@@ -93,7 +113,7 @@ def distance_matrix(
         B = B.astype(np.float64, copy=False)
         matrix.fill_to_points(Rows(A), Rows(B), np.einsum("ij,ij->i", B, B), finish, Rows(out), n_threads)
     elif issparse(A) or issparse(B):
-        _fill_sparse(metric, A, csr_array(B), out, decay, n_threads)
+        _fill_sparse(metric, A, B if issparse(B) else csr_array(B), out, decay, n_threads)
     else:
         rows = metric.rows(A)
         columns = rows if A is B else metric.rows(B)

@@ -15,7 +15,7 @@ from fastml._runtime.types import Array, Matrix
 
 SMALLEST_TREE = 256  # rows
 SURE_WIDTH = 5  # up to so many columns, a tree always wins
-WIDEST_TREE = 64
+WIDEST_TREE, WIDEST_SMALL_TREE = 64, 20
 N_PROBES = 16
 TRIAL_ROWS = 1024
 TRIAL_GROWTH = 0.8
@@ -37,7 +37,7 @@ def _scan_cycles(metric: Metric, n: int, d: int, k: int) -> float:
 
 def _tree_if_cheaper(metric: Metric, X: Array, k: int, n_threads: int) -> KDTree | None:
     n, d = X.shape
-    if n < SMALLEST_TREE or d > WIDEST_TREE:
+    if n < SMALLEST_TREE or d > (WIDEST_TREE if n > 4 * TRIAL_ROWS else WIDEST_SMALL_TREE):
         return None
     if d <= SURE_WIDTH:
         return KDTree(metric, X, n_threads)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import scipy.linalg
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from fastml._moments import Moments
 from fastml._runtime.types import Array
@@ -91,10 +91,15 @@ def amplification_of(factor: Array) -> float:
     return 1 / reciprocal if reciprocal > 0 else np.inf
 
 
+def _solved(factor: Array, right_sides: Array) -> Array:
+    """R^-1 right_sides. LAPACK's routine would wake its threads however small the job."""
+    return blas.dtrsm(1.0, factor, right_sides) if right_sides.size else right_sides
+
+
 def _pivoted(rows: Array, order: Array, scale: Array) -> Triangle:
     rank = len(rows)
     factor = np.asfortranarray(np.triu(rows[:, :rank]))
-    combinations = scipy.linalg.solve_triangular(factor, rows[:, rank:], check_finite=False)
+    combinations = _solved(factor, rows[:, rank:])
     return Triangle(factor, scale, order[:rank], order[rank:], combinations, amplification_of(factor))
 
 
@@ -117,7 +122,7 @@ def _from_factor(factor: Array, scale: Array, alpha: float) -> tuple[Triangle, A
     turned, upper, order = scipy.linalg.qr_multiply(rows[:, :d] / scale, rows[:, d:].T, pivoting=True)
     rank = np.count_nonzero(abs(upper.diagonal()) > RANK_TOLERANCE)
     triangle, coef = _pivoted(upper[:rank], order, scale), np.zeros((len(turned), d))
-    coef[:, triangle.kept] = scipy.linalg.solve_triangular(triangle.factor, turned[:, :rank].T).T
+    coef[:, triangle.kept] = _solved(triangle.factor, turned[:, :rank].T).T
     return triangle, coef / scale
 
 

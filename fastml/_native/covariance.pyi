@@ -4,6 +4,7 @@ from fastml.gaussian_process._program import Program
 class Columns:
     n: int
     d: int
+    squares: Array | None
     def __init__(self, X: Array) -> None: ...
 
 def fill_own(

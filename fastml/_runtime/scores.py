@@ -7,12 +7,12 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 
-from fastml._runtime.targets import check_weights, plain_column
+from fastml._runtime.targets import check_weights, is_text, plain_column
 from fastml._runtime.types import Array, Data
 
 
 def _label_kind(labels: Array) -> str | None:
-    if labels.dtype.kind == "U" or (labels.dtype == object and set(map(type, labels.tolist())) == {str}):
+    if labels.dtype.kind == "U" or is_text(labels):
         return "text"
     whole = labels.dtype.kind in "iub" or (labels.dtype.kind == "f" and (labels == np.floor(labels)).all())
     return "number" if whole else None

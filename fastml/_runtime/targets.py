@@ -56,6 +56,10 @@ def check_target(
     return np.require(y, np.float64, ["C", "A"]) if numeric else y
 
 
+def is_text(values: Array) -> bool:
+    return values.dtype == object and set(map(type, values.tolist())) == {str}
+
+
 def _counted(labels: Array, low: int, dtype: Any) -> tuple[Array, Array]:
     if low:
         labels -= low
@@ -73,7 +77,8 @@ def encode_labels(y: Array) -> tuple[Array, Array]:
         labels = y.astype(np.intp)
         if y.dtype.kind != "f" or (labels == y).all():
             return _counted(labels, int(low), y.dtype)
-    if y.dtype == object and set(map(type, texts := y.tolist())) == {str}:  # hashing beats sorting them
+    if is_text(y):  # hashing beats sorting
+        texts = y.tolist()
         positions = {text: at for at, text in enumerate(sorted(set(texts)))}
         return np.array(list(positions), object), np.fromiter(map(positions.get, texts), np.intp, len(y))
     try:
@@ -113,8 +118,8 @@ def check_weights(sample_weight: Data, n_rows: int) -> Array | None:
 
 def positions_among(known: Array, values: Array, name: str) -> Array:
     """Where each of a checked column of values stands among the distinct `known` ones (intp)."""
-    whole = values.dtype.kind in "iu"
-    distinct, codes = encode_labels(values) if whole else np.unique(values, return_inverse=True)
+    labels = values.dtype.kind in "iu" or is_text(values)
+    distinct, codes = encode_labels(values) if labels else np.unique(values, return_inverse=True)
     position = {value: at for at, value in enumerate(known.tolist())}
     if unknown := [value for value in distinct.tolist() if value not in position]:
         raise ValueError(f"{name} holds {unknown[:5]}, which are not among the expected values {known}.")

@@ -48,13 +48,22 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
 
 
 def write(file: IO[bytes], description: dict[str, Any], arrays: list[Array]) -> None:
-    """`arrays` are flat and of bytes. No date is written, so equal models give equal files."""
+    """`arrays` are flat and contiguous. No date is written, so equal models give equal files."""
     with zipfile.ZipFile(file, "w") as archive:
-        archive.writestr(zipfile.ZipInfo(DESCRIPTION), json.dumps(description, separators=(",", ":")))
+        archive.writestr(
+            zipfile.ZipInfo(DESCRIPTION), json.dumps(description, separators=(",", ":"), check_circular=False)
+        )
         with archive.open(zipfile.ZipInfo(ARRAYS), "w", force_zip64=True) as member:
+            gathered = bytearray()
             for array in arrays:
-                member.write(array.data)
-                member.write(bytes(padded(len(array)) - len(array)))
+                if array.nbytes < CHUNK // 8:
+                    gathered += array.tobytes()
+                else:
+                    member.write(gathered)
+                    member.write(array.view(np.uint8).data)
+                    gathered.clear()
+                gathered += bytes(-array.nbytes % ALIGNMENT)
+            member.write(gathered)
 
 
 def check_members(archive: zipfile.ZipFile, file_size: int) -> None:

@@ -6,6 +6,7 @@ an object that is met again is {"again": its number, in the order in which they 
 
 from collections import deque
 from enum import Enum
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from fastml._storage.classes import name_of
 COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
 # Callbacks and routing requests belong to the program, and the file has one version.
 LEFT_OUT = ("_skl_callbacks", "_metadata_request", "_format")
+_PLAIN = frozenset({type(None), bool, int, float, str})
+_descr = cache(dtype_to_descr)
 _TAG_OF: dict[type, str] = {kind: tag for tag, kind in COLLECTIONS.items()}
 
 
@@ -43,7 +46,7 @@ class Encoder:
 
     def encode(self, value: Any) -> Any:
         kind = type(value)
-        if value is None or kind in (bool, int, float, str):
+        if kind in _PLAIN:
             return value
         if kind is list:
             return self._each(value)
@@ -51,34 +54,36 @@ class Encoder:
             return {_TAG_OF[kind]: self._each(value if kind is tuple else sorted(value, key=repr))}
         if kind is dict:
             return {
-                "dict": [[self.encode(key), self._within(f"[{key!r}]", item)] for key, item in value.items()]
+                "dict": [[self.encode(key), self._within("[{!r}]", key, item)] for key, item in value.items()]
             }
         if id(value) in self._met:
             return {"again": self._met[id(value)][0]}
-        encoded = self._compound(value)
+        encoded = self._array(value) if kind is np.ndarray else self._compound(value)
         self._met[id(value)] = len(self._met), value
         return encoded
 
-    def _within(self, step: str, value: Any) -> Any:
+    def _within(self, step: str, key: Any, value: Any) -> Any:
         try:
             return self.encode(value)
         except Unstorable as error:
-            error.path.append(step)
+            error.path.append(step.format(key))
             raise
 
     def _each(self, values: Any) -> list[Any]:
-        return [self._within(f"[{i}]", value) for i, value in enumerate(values)]
+        return [
+            item if type(item) in _PLAIN else self._within("[{}]", i, item) for i, item in enumerate(values)
+        ]
 
     def _bytes_of(self, array: Array) -> list[Any]:
-        by_columns = array.flags.f_contiguous and not array.flags.c_contiguous
-        self.arrays.append(np.ravel(array, "F" if by_columns else "C").view(np.uint8))
-        return [dtype_to_descr(array.dtype), list(array.shape), "F" if by_columns else "C"]
+        order: Any = "F" if array.flags.fnc else "C"
+        self.arrays.append(array.ravel(order))
+        return [_descr(array.dtype), array.shape, order]
 
     def _compound(self, value: Any) -> dict[str, Any]:
         if isinstance(value, np.generic):
             return {"scalar": self._bytes_of(np.asarray(value))}
         if isinstance(value, np.ndarray) and not np.ma.isMaskedArray(value):
-            return self._array(value)
+            return self._array(np.asarray(value))
         kind: Any = type(value)
         if name := name_of(kind):
             return {"member": [name, value.name]} if isinstance(value, Enum) else self._object(name, value)
@@ -111,11 +116,15 @@ class Encoder:
     def _array(self, array: Array) -> dict[str, Any]:
         if array.dtype.hasobject:
             return {"objects": [list(array.shape), self._each(array.ravel().tolist())]}
-        return {"array": self._bytes_of(np.asarray(array))}
+        return {"array": self._bytes_of(array)}
 
     def _object(self, name: str, value: Any) -> dict[str, Any]:
         state = value._asdict() if hasattr(value, "_asdict") else value.__getstate__() or {}
-        fields = {key: self._within(f".{key}", item) for key, item in state.items() if key not in LEFT_OUT}
+        fields = {
+            key: item if type(item) in _PLAIN else self._within(".{}", key, item)
+            for key, item in state.items()
+            if key not in LEFT_OUT
+        }
         return {"object": [name, fields]}
 
     def _foreign(self, step: Any) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from sklearn.utils import Tags
 
 from fastml._distance.matrices import distance_matrix
 from fastml._distance.metrics import Kind, Metric
+from fastml._distance.nearest import NearestCentre
 from fastml._native import messages
 from fastml._runtime.blocks import map_slices, slices
 from fastml._runtime.counters import count
@@ -33,7 +34,6 @@ from fastml._runtime.progress import Reporting
 from fastml._runtime.seeds import seed_of
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data, Matrix
-from fastml.cluster._nearest import NearestCentre
 
 BYTES_PER_PAIR = 8 + 28  # its similarity, and at worst its messages
 CACHED_VALUES = 1 << 16

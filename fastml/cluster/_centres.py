@@ -9,6 +9,7 @@ from sklearn.utils import Tags
 
 from fastml._distance.frame import safe_multiplier
 from fastml._distance.matrices import distance_matrix
+from fastml._distance.points import Points
 from fastml._distance.resolve import resolve
 from fastml._native.rows import unit_rows
 from fastml._runtime.estimator import Estimator
@@ -28,7 +29,6 @@ from fastml._runtime.progress import Reporting
 from fastml._runtime.targets import check_weights
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data, Matrix
-from fastml.cluster._points import Points
 from fastml.cluster._seeding import plus_plus
 
 

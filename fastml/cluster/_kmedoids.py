@@ -12,6 +12,7 @@ from sklearn.utils import Tags
 
 from fastml._distance.matrices import distance_matrix
 from fastml._distance.metrics import Kind, Metric
+from fastml._distance.nearest import NearestCentre
 from fastml._distance.resolve import METRIC, refuse_sparse, resolve
 from fastml._moments.spreads import metric_parameters
 from fastml._runtime.estimator import Estimator, derived, fitting
@@ -22,7 +23,6 @@ from fastml._runtime.seeds import seed_of
 from fastml._runtime.targets import check_weights
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data, Matrix
-from fastml.cluster._nearest import NearestCentre
 from fastml.cluster._swaps import Candidates, bytes_per_pair
 
 AUTO_BYTES = 1 << 31  # the most that max_samples="auto" spends on distances

@@ -12,11 +12,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from fastml._distance.points import Points
 from fastml._native.assign import GROUP_STEP
 from fastml._native.centroids import Centroids
 from fastml._runtime.counters import count
 from fastml._runtime.types import Array
-from fastml.cluster._points import Points
 
 GROUPS_FROM_WIDTH = 32  # in fewer columns, reading many bounds costs as much as the distances
 GROUPS_FROM_WORK = 12_000  # clusters times columns: below this, the tile is cheaper than picking centres

@@ -14,6 +14,7 @@ from fastml._distance.index import Index
 from fastml._distance.kdtree import Cells
 from fastml._distance.matrices import distance_matrix
 from fastml._distance.metrics import Kind, Metric, square_edge
+from fastml._distance.nearest import NearestCentre
 from fastml._distance.resolve import resolve
 from fastml._moments.spreads import column_ranges
 from fastml._native import modes
@@ -34,7 +35,6 @@ from fastml._runtime.parameters import (
 )
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data
-from fastml.cluster._nearest import NearestCentre
 
 LEAF_SIZE = 96
 WIDE_LEAF_SIZE, WIDE_FROM = 256, 6  # columns from which boxes rule out too little to be worth having many

@@ -13,13 +13,13 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
+from fastml._distance.points import Points
 from fastml._runtime.estimator import fitting
 from fastml._runtime.inputs import predict_input
 from fastml._runtime.parameters import BOOLEAN, NONE, Rule, integer, real
 from fastml._runtime.seeds import draw_rows
 from fastml._runtime.types import Array, Data
 from fastml.cluster._centres import CentreModel
-from fastml.cluster._points import Points
 from fastml.cluster._seeding import check_enough_rows
 
 ROWS_PER_CLUSTER_BETWEEN_JUMPS = 10

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from fastml._distance.frame import safe_multiplier
+from fastml._distance.points import Points
 from fastml._distance.searchers import codes_pay
 from fastml._native.codes import CodedRows
 from fastml._native.rows import Rows
@@ -16,7 +17,6 @@ from fastml._runtime.parameters import NONE, RANDOM_STATE, check_parameters, int
 from fastml._runtime.seeds import draw_rows
 from fastml._runtime.targets import check_weights
 from fastml._runtime.types import Array, Data
-from fastml.cluster._points import Points
 
 SIDE_BY_SIDE_BELOW = 40  # columns
 _RULES = {"n_clusters": integer(1), "random_state": RANDOM_STATE, "n_local_trials": integer(1) | NONE}

@@ -14,12 +14,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastml import cluster
 from fastml._distance.frame import safe_multiplier
+from fastml._distance.points import Points
 from fastml._native.centroids import Centroids
 from fastml._runtime.memory import require_memory
 from fastml._runtime.seeds import draw_rows
 from fastml._runtime.types import Array, Data
 from fastml.cluster._lloyd import LocalPartition, Outlier
-from fastml.cluster._points import Points
 from fastml.cluster._seeding import check_row_count, plus_plus
 from fastml.dask._estimator import Distributed, sharded
 from fastml.dask._shards import Block, Shards, is_lazy

@@ -8,10 +8,10 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import mixture
+from fastml._distance.points import Points
 from fastml._gaussian import MATRIX_FORMS, Gaussians, Statistics, gather
 from fastml._gaussian.statistics import settled
 from fastml._runtime.types import Array, Data
-from fastml.cluster._points import Points
 from fastml.dask._estimator import Distributed, sharded
 from fastml.dask._kmeans import KMeans, random_rows, sampled_plus_plus, space_of
 from fastml.dask._shards import Block, Shards, is_lazy

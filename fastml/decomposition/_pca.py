@@ -7,16 +7,18 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy.special import gammaln
 
+from fastml._runtime.blocks import map_slices, slices
 from fastml._runtime.estimator import derived, fitting
 from fastml._runtime.formats import dense
 from fastml._runtime.inputs import fit_input, predict_input
 from fastml._runtime.parameters import BOOLEAN, NONE, RANDOM_STATE, Rule, integer, one_of, real
+from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data, Matrix
 from fastml.decomposition._linear import PrincipalComponents
 from fastml.decomposition._products import LinearMap
 from fastml.decomposition._spectrum import Spectrum, decompose, power_budget
 
-SCORE_CHUNK = 1 << 18  # values held at a time
+SCORE_CHUNK = 1 << 16  # values held at a time
 NULL_VARIANCE = 1e-24  # of the largest
 
 
@@ -162,7 +164,7 @@ class PCA(PrincipalComponents):
     @derived
     def _plain_maps(self) -> tuple[LinearMap, LinearMap]:
         components = self.components_.astype(np.float64)
-        return LinearMap(components), LinearMap(components.T)
+        return LinearMap(components, self.mean_), LinearMap(components.T)
 
     def score_samples(self, X: Data) -> Array:
         """Each row's log-density under probabilistic PCA (Tipping and Bishop). -inf if the model is singular."""
@@ -171,15 +173,18 @@ class PCA(PrincipalComponents):
         constant = self._log_determinant() + d * math.log(2 * math.pi)
         if constant == -math.inf:
             return np.full(n, constant)
-        squares, step = np.empty(n), SCORE_CHUNK // d + 1
-        for rows in (slice(first, first + step) for first in range(0, n, step)):
-            centred = np.subtract(dense(X[rows]), self.mean_, dtype=float)
-            along = forward(centred)
-            squares[rows] = (along**2 / variances).sum(axis=1)
+
+        def squares(rows: slice) -> Array:
+            block = dense(X[rows])
+            along = forward(block)
+            total = np.einsum("ij,ij,j->i", along, along, 1 / variances)
             if n_across:
-                centred -= backward(along)
-                squares[rows] += np.square(centred, out=centred).sum(axis=1) / self.noise_variance_
-        return -(squares + constant) / 2
+                gaps = backward(along)
+                gaps -= np.subtract(block, self.mean_, dtype=float)
+                total += np.einsum("ij,ij->i", gaps, gaps) / self.noise_variance_
+            return (total + constant) / -2
+
+        return np.concatenate(map_slices(squares, slices(n, d, SCORE_CHUNK), thread_count()))
 
     def score(self, X: Data, y: Data = None) -> float:
         """The mean of `score_samples`."""

@@ -5,6 +5,7 @@ bin whose threshold it does not exceed. A category's code is its bin.
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from fastml._runtime.types import Array
 MAX_BINS = 256
 SAMPLE_ROWS = 200_000  # more rows barely move the quantiles
 COLUMN_GROUP = 8  # columns copied out together, since they share cache lines
+GROUP_VALUES = 1 << 15  # or more columns, if they are short
 
 
 @dataclass
@@ -31,19 +33,29 @@ class BinnedTable:
     by_column: Array  # (features, training rows and then validation rows)
 
 
-def column_thresholds(values: Array, weights: Array | None, max_bins: int) -> Array:
-    """Cuts between all distinct values if they are few, and otherwise at quantiles. May reorder `values`."""
+def _thresholds(columns: Array, weights: Array | None, max_bins: int) -> list[Array]:
+    """For each column, held as a row: cuts between all its values if they are few, and otherwise at quantiles."""
     if weights is None:
-        values.sort()
+        columns.sort()
     else:
-        order = values.argsort()
-        values, weights = values[order], weights[order]
+        order = columns.argsort()
+        columns, weights = np.take_along_axis(columns, order, 1), weights[order]
+    rises = columns[:, 1:] > columns[:, :-1]
+    n_cuts = np.array([np.count_nonzero(own) for own in rises])
+    many = np.flatnonzero(n_cuts >= max_bins)
+    rises[many], n_cuts[many] = False, 0
+    low, high = columns[:, :-1][rises].astype(np.float64), columns[:, 1:][rises].astype(np.float64)
+    middle = midpoints(low, high)
+    between, ends = np.where(middle < high, middle, low), n_cuts.cumsum().tolist()
+    cuts = [between[start:end] for start, end in pairwise([0, *ends])]
+    for f in many:
+        cuts[f] = _quantile_cuts(columns[f], None if weights is None else weights[f], max_bins)
+    return cuts
+
+
+def _quantile_cuts(values: Array, weights: Array | None, max_bins: int) -> Array:
+    """`values` are sorted, with NaN last."""
     values = values[: values.searchsorted(values.dtype.type(np.nan))].astype(np.float64, copy=False)
-    rises = values[1:] != values[:-1]
-    if np.count_nonzero(rises) < max_bins:
-        low, high = values[:-1][rises], values[1:][rises]
-        middle = midpoints(low, high)
-        return np.where(middle < high, middle, low)
     levels = np.arange(1, max_bins) / max_bins
     cuts = np.unique(sorted_quantiles(values, None if weights is None else weights[: len(values)], levels))
     if cuts[-1] == values[-1]:  # a common largest value must not share its bin with those below
@@ -59,15 +71,17 @@ def choose_thresholds(
         shares = None if weights is None else weights / weights.sum()
         drawn = rng.choice(len(rows), SAMPLE_ROWS, weights is not None, shares, shuffle=False)
         rows, weights = rows[np.sort(drawn)], None
-    thresholds = [np.arange(n - 1) + 0.5 for n in n_categories]
+    codes = np.arange(MAX_BINS) + 0.5
+    thresholds = [codes[: max(n - 1, 0)].copy() for n in n_categories.tolist()]
     n_threads = thread_count()
-    group = min(COLUMN_GROUP, -(-X.shape[1] // n_threads))
+    group = min(max(COLUMN_GROUP, GROUP_VALUES // len(rows)), -(-X.shape[1] // n_threads))
 
     def choose_group(block: int) -> None:
         first = block * group
-        for f, values in enumerate(X[rows, first : first + group].T, first):
+        columns = np.ascontiguousarray(X[rows, first : first + group].T)
+        for f, cuts in enumerate(_thresholds(columns, weights, max_bins), first):
             if not n_categories[f]:
-                thresholds[f] = column_thresholds(values.copy(), weights, max_bins)
+                thresholds[f] = cuts
 
     pool.run(choose_group, -(-X.shape[1] // group), n_threads)
     return thresholds

@@ -19,10 +19,11 @@ from fastml._runtime.types import Array, Data, Matrix
 from fastml.ensemble._bagging import BAGGING_RULES, TreeList
 from fastml.tree._base import fraction
 from fastml.tree._classes import ExtraTreeRegressor
-from fastml.tree._growth import Columns
+from fastml.tree._growth import Columns, Grower
 from fastml.tree._structure import Tree
 from fastml.tree._walk import Walker
 
+UNDRAWN_ROW_COST = 0.2  # per tree, in rankings of one value
 AUTO_SAMPLES = 256
 
 
@@ -158,8 +159,9 @@ class IsolationForest(OutlierMixin, TreeList, Estimator):
         self.estimators_samples_: list[Array] = list(self.estimators_samples_) if kept else []
         self.offset_, seeds = -0.5, self._new_seeds(len(kept))
         progress = self._progress(len(seeds), "trees")
+        shared = self._shared_grower(template, X, population, len(seeds))
         for index in progress.count(len(seeds)):
-            self._add_member(template, X, population, seeds[index])
+            self._add_member(template, X, population, seeds[index], shared)
             if progress.step(dict):
                 break
         if self.contamination != "auto":
@@ -187,21 +189,45 @@ class IsolationForest(OutlierMixin, TreeList, Estimator):
             )
         return int(self.max_features)
 
+    def _shared_grower(
+        self, template: ExtraTreeRegressor, X: Matrix, population: _Population, n_trees: int
+    ) -> Grower | None:
+        """One for all trees, if ranking X once costs less than ranking each tree's rows. The trees are the same."""
+        n, d = X.shape
+        plain = (
+            not (issparse(X) or self.bootstrap) and population.ends is None and template.n_features_in_ == d
+        )
+        if not plain or n * (d + n_trees * UNDRAWN_ROW_COST) > n_trees * self.max_samples_ * d:
+            return None
+        return template._grower(Columns(X, None, thread_count(self.n_jobs)), n, self._threads_per_tree())
+
+    def _threads_per_tree(self) -> int:
+        return thread_count(self.n_jobs) if self.max_samples_ > 4 * AUTO_SAMPLES else 1
+
     def _add_member(
-        self, template: ExtraTreeRegressor, X: Matrix, population: _Population, seed: int
+        self,
+        template: ExtraTreeRegressor,
+        X: Matrix,
+        population: _Population,
+        seed: int,
+        shared: Grower | None,
     ) -> None:
-        """Only the drawn rows are ranked, so a tree's cost does not grow with X."""
         rng = np.random.default_rng(seed)
-        drawn = population.draw(rng, self.max_samples_, self.bootstrap)
-        sample, features = X[drawn], np.arange(X.shape[1])
+        drawn, features = population.draw(rng, self.max_samples_, self.bootstrap), np.arange(X.shape[1])
         if template.n_features_in_ < X.shape[1]:
             features = np.sort(rng.choice(X.shape[1], template.n_features_in_, replace=False))
-            sample = sample[:, features]
-        n_threads = thread_count(self.n_jobs) if len(drawn) > 4 * AUTO_SAMPLES else 1
-        columns = Columns(
-            sample.tocsc() if issparse(sample) else np.ascontiguousarray(sample), None, n_threads
-        )
-        tree = template._grower(columns, len(drawn), n_threads).grow(rng.random(len(drawn)), None, seed)
+        targets = rng.random(len(drawn))
+        if shared is not None:
+            y, weights = np.zeros((2, X.shape[0]))
+            y[drawn], weights[drawn] = targets, 1
+            tree = shared.grow(y, weights, seed)
+        else:  # only the drawn rows are ranked, so a tree's cost does not grow with X
+            sample = X[drawn] if len(features) == X.shape[1] else X[drawn][:, features]
+            n_threads = self._threads_per_tree()
+            columns = Columns(
+                sample.tocsc() if issparse(sample) else np.ascontiguousarray(sample), None, n_threads
+            )
+            tree = template._grower(columns, len(drawn), n_threads).grow(targets, None, seed)
         self.estimators_.append(template._holding(tree, seed))
         self.estimators_features_.append(features)
         self.estimators_samples_.append(drawn)

@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotri, dpotrs
 
+from fastml._distance.matrices import distance_matrix
+from fastml._distance.metrics import Kind, Metric
 from fastml._native import covariance
 from fastml._runtime.counters import count
 from fastml._runtime.memory import require_memory
@@ -26,6 +28,7 @@ EPSILON = float(np.finfo(np.float64).eps)
 SMALLEST_PIVOT = 4 * EPSILON  # as a share of its diagonal entry; below this it is rounding error
 JITTERS = (0, 4, 400, 40_000)  # relative additions to the diagonal, in units of n * EPSILON, tried in turn
 NEGLIGIBLE_NOISE = 1e-6  # as a share of the prior variance
+KEPT_FROM = 24  # columns from which a search reads the distances instead of measuring them again
 ADVICE = "Fit on a subset of the rows."
 
 
@@ -124,11 +127,16 @@ class Evidence(ABC):
 
 
 class CompiledEvidence(Evidence):
-    def __init__(self, kernel: Any, data: Observations) -> None:
-        super().__init__(kernel, data, n_matrices=1)
+    def __init__(self, kernel: Any, data: Observations, with_gradient: bool) -> None:
+        keeps_distances = with_gradient and kernel.requires_vector_input and data.X.shape[1] >= KEPT_FROM
+        super().__init__(kernel, data, n_matrices=1 + keeps_distances)
         self.X = compiled_rows(kernel, data.X)
         self.program, self.columns = Program(kernel, self.X.shape[1]), covariance.Columns(self.X)
         self.n_threads = thread_count()
+        if keeps_distances and self.program.takes_distances:
+            self.columns.squares = distance_matrix(
+                Metric(Kind.SQUARED), self.X, self.X, np.float64, self.n_threads
+            )
 
     def _fill(self, theta: Array | None, for_gradient: bool) -> None:
         if theta is not None:
@@ -171,5 +179,7 @@ def compiled_rows(kernel: Any, X: Array) -> Array:
 
 def evidence(kernel: Any, data: Observations, with_gradient: bool) -> Evidence:
     return (
-        CompiledEvidence(kernel, data) if is_compiled(kernel) else CalledEvidence(kernel, data, with_gradient)
+        CompiledEvidence(kernel, data, with_gradient)
+        if is_compiled(kernel)
+        else CalledEvidence(kernel, data, with_gradient)
     )

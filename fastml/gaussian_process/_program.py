@@ -64,6 +64,9 @@ class Program:
         self.slots = np.full(len(self.numbers), -1, np.intc)
         self.slots[self.free] = np.arange(self.n_free)
         self.has_white_noise = any(node[0] == Kind.WHITE for node in builder.nodes)
+        self.takes_distances = any(
+            kind >= Kind.PERIODIC and size == 1 for kind, _, size, _, _ in builder.nodes
+        )
 
     def length_slots(self) -> list[Array]:
         """For each radial part whose length scales are free, their positions in theta."""

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml._distance.points import Points
 from fastml._moments.bulk import strays, widened_columns
 from fastml._runtime.types import Array
 from fastml.cluster._lloyd import LocalPartition, lloyd
-from fastml.cluster._points import Points
 from fastml.cluster._seeding import plus_plus
 
 SAMPLE_ROWS = 8192  # or 64 per component, if that is more

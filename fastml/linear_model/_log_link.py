@@ -9,12 +9,16 @@ from scipy.special import xlogy
 from fastml._glm import Penalty
 from fastml._loss import GammaLoss, Loss, PoissonLoss
 from fastml._native.affine import Output
+from fastml._runtime.blocks import map_slices, slices
 from fastml._runtime.estimator import fitting
 from fastml._runtime.parameters import Rule, one_of, real
 from fastml._runtime.scores import Regressor
 from fastml._runtime.targets import check_target, check_weights
+from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data
 from fastml.linear_model._generalised import GeneralisedLinearModel
+
+SCORED_ROWS = 1 << 13  # at a time
 
 
 class LogLinkRegressor(Regressor, GeneralisedLinearModel):
@@ -49,8 +53,8 @@ class LogLinkRegressor(Regressor, GeneralisedLinearModel):
         """Raises ValueError unless the distribution can give every y."""
 
     @abstractmethod
-    def _half_deviances(self, y: Array, raw: Array) -> Array:
-        """Of each row, from the logarithm of its predicted mean."""
+    def _half_deviances(self, y: Array, *raws: Array) -> list[Array]:
+        """Of each row, for each of some predictions of the logarithm of its mean."""
 
     def _targets(self, y: Data, sample_weight: Data, n_rows: int) -> tuple[Array, Array | None]:
         y, weights = check_target(self, y, n_rows, numeric=True), check_weights(sample_weight, n_rows)
@@ -81,11 +85,14 @@ class LogLinkRegressor(Regressor, GeneralisedLinearModel):
         y, weights = self._targets(y, sample_weight, len(raw))
         if weights is not None:
             y, raw, weights = y[weights > 0], raw[weights > 0], weights[weights > 0]
-        left = np.average(self._half_deviances(y, raw), weights=weights)
-        if y.min() == y.max():
-            return float(left == 0)
-        baseline = self._half_deviances(y, np.log(np.average(y, weights=weights)))
-        return float(1 - left / np.average(baseline, weights=weights))
+        constant = np.log(np.average(y, weights=weights) or 1)
+
+        def totals(rows: slice) -> Array:
+            deviances = self._half_deviances(y[rows], raw[rows], constant)
+            return np.array([(each if weights is None else each * weights[rows]).sum() for each in deviances])
+
+        left, baseline = np.sum(map_slices(totals, slices(len(y), 1, SCORED_ROWS), thread_count()), axis=0)
+        return float(left == 0 if y.min() == y.max() else 1 - left / baseline)
 
 
 class PoissonRegressor(LogLinkRegressor):
@@ -124,8 +131,9 @@ class PoissonRegressor(LogLinkRegressor):
         if y.min() < 0:
             raise ValueError(f"PoissonRegressor needs a y with no negative value; got {y.min()}.")
 
-    def _half_deviances(self, y: Array, raw: Array) -> Array:
-        return xlogy(y, y) - y * raw - y + np.exp(raw)
+    def _half_deviances(self, y: Array, *raws: Array) -> list[Array]:
+        own = xlogy(y, y) - y
+        return [own - y * raw + np.exp(raw) for raw in raws]
 
 
 class GammaRegressor(LogLinkRegressor):
@@ -153,6 +161,6 @@ class GammaRegressor(LogLinkRegressor):
         if y.min() <= 0:
             raise ValueError(f"GammaRegressor needs a y with only positive values; got {y.min()}.")
 
-    def _half_deviances(self, y: Array, raw: Array) -> Array:
-        excess = np.log(y) - raw
-        return np.expm1(excess) - excess
+    def _half_deviances(self, y: Array, *raws: Array) -> list[Array]:
+        logs = np.log(y)
+        return [np.expm1(excess := logs - raw) - excess for raw in raws]

@@ -7,11 +7,12 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn import get_config
 
-from fastml._distance.index import Index
 from fastml._distance.matrices import distance_matrix
 from fastml._distance.metrics import Kind, Metric
+from fastml._distance.nearest import NearestCentre
 from fastml._distance.resolve import METRIC, refuse_sparse, resolve
 from fastml._runtime.blocks import slices
+from fastml._runtime.formats import dense
 from fastml._runtime.inputs import check_matrix
 from fastml._runtime.parameters import BOOLEAN, N_JOBS, NONE, check_parameters, integer, one_of, real
 from fastml._runtime.threads import thread_count
@@ -24,6 +25,7 @@ _RULES = {
     "ensure_all_finite": BOOLEAN | one_of("allow-nan"),
     "working_memory": real(0) | NONE,
 }
+_FEW_CENTRES = 64  # sparse ones, which are quicker to score once dense
 _FEW_QUERIES = 64  # too few to repay a tree
 
 
@@ -123,6 +125,14 @@ def pairwise_distances_chunked(
         yield block if reduce_func is None else reduce_func(block, rows.start)
 
 
+def _nearest(X: Data, Y: Data, axis: int, metric: Any, keywords: Any) -> tuple[NearestCentre, Matrix]:
+    check_parameters("pairwise_distances_argmin", _RULES, locals())
+    resolved, A, B = _prepare(*((X, Y) if axis else (Y, X)), metric, keywords or {})
+    if issparse(A) and B.shape[0] <= _FEW_CENTRES and B.shape[0] * B.shape[1] <= A.nnz:
+        B = dense(B)
+    return NearestCentre(B, resolved, "auto" if A.shape[0] > _FEW_QUERIES else "brute"), A
+
+
 def pairwise_distances_argmin_min(
     X: Data, Y: Data, *, axis: int = 1, metric: Any = "euclidean", metric_kwargs: dict[str, Any] | None = None
 ) -> tuple[Array, Array]:
@@ -130,20 +140,17 @@ def pairwise_distances_argmin_min(
 
     Ties go to the lowest index. With axis=0, X and Y change places.
     """
-    check_parameters("pairwise_distances_argmin_min", _RULES, locals())
-    resolved, A, B = _prepare(*((X, Y) if axis else (Y, X)), metric, metric_kwargs or {})
-    algorithm, n_threads = "auto" if A.shape[0] > _FEW_QUERIES else "brute", thread_count()
-    distances, indices = Index(resolved, B, algorithm, 1, n_threads, copy=False).nearest(
-        resolved.embed(A), 1, n_threads
-    )
-    return indices.ravel(), distances.ravel()
+    nearest, A = _nearest(X, Y, axis, metric, metric_kwargs)
+    distances, indices = nearest.measure(A, thread_count())
+    return indices, distances
 
 
 def pairwise_distances_argmin(
     X: Data, Y: Data, *, axis: int = 1, metric: Any = "euclidean", metric_kwargs: dict[str, Any] | None = None
 ) -> Array:
     """The indices of `pairwise_distances_argmin_min`."""
-    return pairwise_distances_argmin_min(X, Y, axis=axis, metric=metric, metric_kwargs=metric_kwargs)[0]
+    nearest, A = _nearest(X, Y, axis, metric, metric_kwargs)
+    return nearest.labels(A, thread_count())
 
 
 def euclidean_distances(

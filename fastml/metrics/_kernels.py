@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.sparse import diags_array, issparse
 
-from fastml._distance.matrices import distance_matrix, new_matrix
+from fastml._distance.matrices import CACHED_VALUES, distance_matrix, fill_from_sparse, new_matrix
 from fastml._distance.metrics import Computed, Kind, Metric
-from fastml._native.rows import unit_rows
+from fastml._native.rows import Rows, unit_rows
 from fastml._runtime.blocks import map_slices, slices
 from fastml._runtime.parameters import BOOLEAN, CALLABLE, N_JOBS, NONE, check_parameters, one_of, real
 from fastml._runtime.threads import thread_count, thread_limit
@@ -23,20 +23,24 @@ _RULES = {
     "filter_params": BOOLEAN,
     "n_jobs": N_JOBS,
 }
-_CACHED_VALUES = 1 << 15
+
+
+def _sparse_products(rows: Rows, columns: Rows) -> Array:
+    out = new_matrix(len(rows), len(columns), result_type(rows.matrix, columns.matrix))
+    fill_from_sparse(rows, columns, Kind.PRODUCT, out, lambda block: block, thread_count())
+    return out
 
 
 def _products(A: Matrix, B: Matrix, dense_output: bool = True) -> Matrix:
-    if issparse(A) and issparse(B) and not dense_output:
-        return A @ B.T
+    if issparse(A) and issparse(B):
+        return _sparse_products(Rows(A), Rows(B)) if dense_output else A @ B.T
     out = new_matrix(A.shape[0], B.shape[0], result_type(A, B))
     if not (issparse(A) or issparse(B)):
         return np.matmul(A, B.T, out=out)
     transposed = B.T.tocsr() if issparse(B) else np.ascontiguousarray(B.T)
 
     def multiply(rows: slice) -> None:
-        product = A[rows] @ transposed
-        out[rows] = product.toarray() if issparse(product) else product
+        out[rows] = A[rows] @ transposed
 
     map_slices(multiply, slices(*out.shape), thread_count())
     return out
@@ -52,7 +56,7 @@ def _of_products(
     def apply(rows: slice) -> None:
         out[rows] = function(out[rows] * slope + coef0)
 
-    map_slices(apply, slices(*out.shape, _CACHED_VALUES), thread_count())
+    map_slices(apply, slices(*out.shape, CACHED_VALUES), thread_count())
     return out
 
 
@@ -103,6 +107,8 @@ def _normalised(X: Matrix) -> Matrix:
 def cosine_similarity(X: Data, Y: Data = None, dense_output: bool = True) -> Matrix:
     """The cosine of the angle, and 0 for a row of zeros. `dense_output` is as in `linear_kernel`."""
     A, B = check_pair(X, Y)
+    if issparse(A) and issparse(B) and dense_output:
+        return _sparse_products(unit_rows(A, thread_count()), unit_rows(B, thread_count()))
     unit = _normalised(A)
     return _products(unit, unit if B is A else _normalised(B), dense_output)
 

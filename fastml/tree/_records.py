@@ -1,5 +1,6 @@
 """What a fitted tree stores, and how that is written and read back."""
 
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,17 +34,24 @@ class Records(NamedTuple):
 
 
 _DTYPES = dict(zip(Records._fields, "idBQidddiidB", strict=True))
+_RANGES = [
+    (dtype, np.iinfo(dtype).min, np.iinfo(dtype).max) for dtype in (np.int8, np.uint8, np.int16, np.int32)
+]
+_FEW_BYTES = 512
 
 
 def _narrowest(array: Array) -> Array:
-    """The same numbers in the fewest bytes."""
-    if array.size and array.dtype != np.uint64:
-        for dtype in (np.int8, np.uint8, np.int16, np.int32, np.float32):
-            with np.errstate(all="ignore"):
-                if np.array_equal(array.flat[:16].astype(dtype), array.flat[:16]):
-                    narrow = array.astype(dtype)
-                    if np.array_equal(narrow, array):
-                        return narrow
+    """The same numbers in the fewest bytes, where that saves any to speak of."""
+    if array.nbytes <= _FEW_BYTES or array.dtype == np.uint64:
+        return array
+    low, high = array.min().item(), array.max().item()
+    whole = (dtype for dtype, first, last in _RANGES if first <= low and high <= last and high == int(high))
+    with np.errstate(all="ignore"):
+        for dtype in (*islice(whole, 1), np.float32):
+            if np.dtype(dtype).itemsize < array.itemsize and dtype(high).item() == high:
+                narrow = array.astype(dtype)
+                if (narrow == array).all():
+                    return narrow
     return array
 
 

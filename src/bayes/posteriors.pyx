@@ -21,6 +21,7 @@ cdef struct Job:
     Py_ssize_t n, k, block_rows
     bint logs
     bint undefined
+    Py_ssize_t* winners
 
 
 cdef bint normalise_lanes(vd* cells, Py_ssize_t k, bint logs) noexcept nogil:
@@ -70,10 +71,31 @@ def normalise(double[:, ::1] table, bint logs, int n_threads):
     False if a row has NaN, or its largest score is infinite. Equal infinite scores share their row.
     """
     cdef Py_ssize_t n = table.shape[0], k = table.shape[1]
-    cdef Job job = Job(&table[0, 0], n, k, GROUP * (1 + BLOCK_VALUES // (GROUP * k)), logs, False)
+    cdef Job job = Job(&table[0, 0], n, k, GROUP * (1 + BLOCK_VALUES // (GROUP * k)), logs, False, NULL)
     with nogil:
         parallel_for(normalise_block, &job, (n + job.block_rows - 1) // job.block_rows, n_threads)
     return not job.undefined
+
+
+cdef int choose_block(void* context, Py_ssize_t block, int worker) except -1 nogil:
+    cdef const Job* job = <Job*>context
+    cdef Py_ssize_t i, c, best, k = job.k
+    cdef double top, score
+    for i in range(block * job.block_rows, min((block + 1) * job.block_rows, job.n)):
+        best, top = 0, job.table[i * k]
+        for c in range(1, k):
+            score = job.table[i * k + c]
+            best, top = best + (score > top) * (c - best), max(top, score)
+        job.winners[i] = best
+    return 0
+
+
+def choose(double[:, ::1] table, Py_ssize_t[::1] winners, int n_threads):
+    """Writes the position of each row's first largest score."""
+    cdef Py_ssize_t n = table.shape[0], k = table.shape[1]
+    cdef Job job = Job(&table[0, 0], n, k, 1 + 4 * BLOCK_VALUES // k, False, False, &winners[0])
+    with nogil:
+        parallel_for(choose_block, &job, (n + job.block_rows - 1) // job.block_rows, n_threads)
 
 
 cdef int log_block(void* context, Py_ssize_t block, int worker) except -1 nogil:
@@ -96,6 +118,6 @@ cdef int log_block(void* context, Py_ssize_t block, int worker) except -1 nogil:
 
 def take_logs(double[:, ::1] table, int n_threads):
     """The logarithm of each entry."""
-    cdef Job job = Job(&table[0, 0], table.shape[0] * table.shape[1], 1, 0, True, False)
+    cdef Job job = Job(&table[0, 0], table.shape[0] * table.shape[1], 1, 0, True, False, NULL)
     with nogil:
         parallel_for(log_block, &job, (job.n + BLOCK_VALUES - 1) // BLOCK_VALUES, n_threads)

@@ -11,6 +11,10 @@ from fastml._native.pool cimport checkpoint
 from fastml._native.rows cimport Rows, RowSet, stored
 from runtime.atomic cimport fetch_add
 
+cdef enum:
+    SHORT_LIST = 8
+    DEEPEST_SORT = 48
+
 
 class TooManyNeighbors(MemoryError):
     """A radius search has found more than it was allowed to hold."""
@@ -48,6 +52,50 @@ cdef void heap_sort(Found* found) noexcept nogil:
         value, index = found.values[end], found.indices[end]
         found.values[end], found.indices[end] = found.values[0], found.indices[0]
         sift_down(found, 0, end, value, index)
+
+
+cdef inline void swap(Found found, Py_ssize_t a, Py_ssize_t b) noexcept nogil:
+    found.values[a], found.values[b] = found.values[b], found.values[a]
+    found.indices[a], found.indices[b] = found.indices[b], found.indices[a]
+
+
+cdef Py_ssize_t partition(Found found) noexcept nogil:
+    """Lomuto's, about the median of three and without a branch. Returns where the pivot ends."""
+    cdef Py_ssize_t at, index, last = found.size - 1, middle = last // 2, n_before = 0
+    cdef double value
+    cdef bint before
+    if found.values[0] > found.values[middle]:
+        swap(found, 0, middle)
+    if found.values[0] > found.values[last]:
+        swap(found, 0, last)
+    if found.values[last] > found.values[middle]:
+        swap(found, middle, last)
+    value, index = found.values[last], found.indices[last]
+    for at in range(last):
+        before = found.values[at] < value
+        if found.values[at] == value:
+            before = found.indices[at] < index
+        swap(found, at, n_before)
+        n_before += before
+    swap(found, n_before, last)
+    return n_before
+
+
+cdef void sort(Found found, int depth) noexcept nogil:
+    """Quicksort, which leaves to the heap what `depth` partitions have not finished."""
+    cdef Py_ssize_t at, end
+    while found.size > SHORT_LIST and depth:
+        at, depth = partition(found), depth - 1
+        sort(Found(found.values, found.indices, at), depth)
+        found = Found(found.values + at + 1, found.indices + at + 1, found.size - at - 1)
+    if found.size > SHORT_LIST:
+        heap_sort(&found)
+        return
+    for end in range(1, found.size):
+        at = end
+        while at and after(found.values[at - 1], found.indices[at - 1], found.values[at], found.indices[at]):
+            swap(found, at - 1, at)
+            at -= 1
 
 
 cdef int grow(Collector* c) except -1 nogil:
@@ -88,7 +136,7 @@ cdef void close_collector(Collector* c) noexcept nogil:
     cdef Py_ssize_t at, k = c.sink.k
     cdef double* values = c.found.values
     if k > LONGEST_SORTED or (k == 0 and c.sink.sort):
-        heap_sort(&c.found)
+        sort(c.found, DEEPEST_SORT)
     if c.sink.take_root:
         for at in range(c.found.size):
             values[at] = sqrt(values[at])

@@ -12,17 +12,18 @@ from distance.fold cimport (
 from distance.sparse_points cimport Points, measure_points, transpose
 from distance.tile cimport D_PANEL, PRODUCTS, TILE_SIZE, round_up, strided_tile
 from fastml._native.pool cimport checkpoint, parallel_for
-from fastml._native.rows cimport Rows, RowSet, doubles_of, read_row
+from fastml._native.rows cimport Rows, RowSet, doubles_of, floats_of, read_row, scale_of
 from runtime.arrays cimport reserve
 from runtime.scratch cimport Scratch, release, take
 from simd.elementary cimport vd_exp
 from simd.vector cimport (
-    D_LANES, TILE_ROWS, TILE_VECTORS, lowest_bit, real, vd, vd_fma, vd_load, vd_lt, vd_splat, vd_sqrt, vd_store,
+    D_LANES, TILE_ROWS, TILE_VECTORS, lowest_bit, real, vd, vd_fma, vd_load, vd_load_real, vd_lt, vd_splat, vd_sqrt, vd_store,
     vd_store_floats, vd_sum, vl_bits,
 )
 
 cdef enum:
-    BLOCK = 240  # rows of each side per task: whole tiles, groups and panels
+    BLOCK = 240  # the most rows of each side per task: whole tiles and groups
+    LEAST_SHARED = 1 << 19  # multiply-adds that are worth a thread
     MIRRORED = 12  # columns from which copying across the diagonal beats computing twice
     WIDE = 12  # columns from which the tile pays
 
@@ -42,6 +43,8 @@ cdef struct Job:
     Finish finish
     void* out
     bint single
+    Py_ssize_t height, width  # of a patch
+    bint mirrored
 
 cdef struct Patch:
     Py_ssize_t a
@@ -94,20 +97,26 @@ cdef int fill_directly(const Job* job, Patch patch, Scratch* scratch) except -1 
     return 0
 
 
-cdef double centre(const Job* job, const RowSet* rows, Py_ssize_t i, double* out) noexcept nogil:
-    """Writes row i less the origin, and returns its square."""
-    cdef vd squares = vd_splat(0)
+cdef inline double shift(const real* x, double scale, const double* origin, Py_ssize_t d, double* out) noexcept nogil:
+    cdef vd value, even = vd_splat(0), odd = even
     cdef double square
-    cdef Py_ssize_t j, whole = rows.d // D_LANES
-    read_row(rows, i, out, 1)
-    for j in range(rows.d):
-        out[j] -= job.origin[j]
+    cdef Py_ssize_t j, whole = d // D_LANES
     for j in range(whole):
-        squares = vd_fma(vd_load(out + j * D_LANES), vd_load(out + j * D_LANES), squares)
-    square = vd_sum(squares)
-    for j in range(whole * D_LANES, rows.d):
+        value = vd_load_real(x + j * D_LANES) * vd_splat(scale) - vd_load(origin + j * D_LANES)
+        vd_store(out + j * D_LANES, value)
+        even, odd = odd, vd_fma(value, value, even)
+    square = vd_sum(even + odd)
+    for j in range(whole * D_LANES, d):
+        out[j] = x[j] * scale - origin[j]
         square += out[j] * out[j]
     return square
+
+
+cdef double centre(const Job* job, const RowSet* rows, Py_ssize_t i, double* out) noexcept nogil:
+    """Writes row i less the origin, and returns its square."""
+    if rows.single:
+        return shift(floats_of(rows, i), scale_of(rows, i), job.origin, rows.d, out)
+    return shift(doubles_of(rows, i), scale_of(rows, i), job.origin, rows.d, out)
 
 
 cdef void expand_row(
@@ -130,30 +139,33 @@ cdef void expand_row(
 
 
 cdef int fill_by_dots(const Job* job, Patch patch, Scratch* scratch) except -1 nogil:
-    cdef Py_ssize_t i, j, r, v, d = job.A.d, width = round_up(patch.n_b, D_PANEL)
+    cdef Py_ssize_t i, j, r, v, skip, d = job.A.d, width = round_up(patch.n_b, D_PANEL)
     cdef double* panels = <double*>take(scratch, (width + TILE_ROWS) * d * sizeof(double))
     cdef double* rows = panels + width * d
     cdef double* values = <double*>take(scratch, (TILE_ROWS + 1) * width * sizeof(double))
     cdef double* b_squares = values + TILE_ROWS * width
     cdef double a_squares[TILE_ROWS]
     cdef vd dots[TILE_SIZE]
+    cdef Patch rest
     for i in range(width):
         b_squares[i] = centre(job, job.B, patch.b + min(i, patch.n_b - 1), rows)
         for j in range(d):
             panels[(i - i % D_PANEL) * d + j * D_PANEL + i % D_PANEL] = rows[j]
     i = 0
     while i < patch.n_a:
+        skip = i // D_PANEL * D_PANEL if job.mirrored and patch.a == patch.b else 0
+        rest = Patch(patch.a, patch.n_a, patch.b + skip, patch.n_b - skip)
         for r in range(TILE_ROWS):
             a_squares[r] = centre(job, job.A, patch.a + min(i + r, patch.n_a - 1), rows + r * d)
-        for j in range(width // D_PANEL):
-            strided_tile(rows, d, panels + j * D_PANEL * d, d, PRODUCTS, &dots[0])
+        for j in range((width - skip) // D_PANEL):
+            strided_tile(rows, d, panels + (skip + j * D_PANEL) * d, d, PRODUCTS, &dots[0])
             for r in range(TILE_ROWS):
                 for v in range(TILE_VECTORS):
                     vd_store(values + r * width + j * D_PANEL + v * D_LANES, dots[r * TILE_VECTORS + v])
         for r in range(min(<Py_ssize_t>TILE_ROWS, patch.n_a - i)):
             if job.metric.kind == SQUARED:
-                expand_row(job, patch, patch.a + i + r, a_squares[r], b_squares, values + r * width)
-            write_row(job, (patch.a + i + r) * job.B.n + patch.b, values + r * width, patch.n_b)
+                expand_row(job, rest, patch.a + i + r, a_squares[r], b_squares + skip, values + r * width)
+            write_row(job, (patch.a + i + r) * job.B.n + rest.b, values + r * width, rest.n_b)
         i += TILE_ROWS
         checkpoint()
     return 0
@@ -162,17 +174,32 @@ cdef int fill_by_dots(const Job* job, Patch patch, Scratch* scratch) except -1 n
 cdef void mirror(real* out, Py_ssize_t n, Patch patch) noexcept nogil:
     cdef Py_ssize_t i, j
     for j in range(patch.b, patch.b + patch.n_b):
-        for i in range(patch.a, patch.a + patch.n_a):
+        for i in range(patch.a, min(patch.a + patch.n_a, j)):
             out[j * n + i] = out[i * n + j]
+
+
+cdef inline Py_ssize_t n_parts(Py_ssize_t n, Py_ssize_t size) noexcept nogil:
+    return (n + size - 1) // size
+
+
+cdef void choose_patches(Job* job, int n_threads) noexcept nogil:
+    """Equal ones, and enough for all threads if the work repays that. No bit depends on their size."""
+    cdef Py_ssize_t n_down = n_parts(job.A.n, BLOCK), n_across = n_parts(job.B.n, BLOCK)
+    cdef double wanted = min(<double>n_threads, <double>job.A.n * job.B.n * job.A.d / LEAST_SHARED)
+    job.mirrored = job.A == job.B and job.A.d >= MIRRORED
+    while n_down * n_across < wanted:
+        n_down, n_across = n_down + 1, n_across + job.mirrored
+    job.width = round_up(n_parts(job.B.n, n_across), GROUP)
+    job.height = job.width if job.mirrored else round_up(n_parts(job.A.n, n_down), TILE_ROWS)
 
 
 cdef int fill_patch(void* context, Py_ssize_t task, int worker) except -1 nogil:
     cdef Job* job = <Job*>context
     cdef Scratch scratch = Scratch(NULL)
-    cdef Py_ssize_t n_down = (job.A.n + BLOCK - 1) // BLOCK, a = task % n_down * BLOCK, b = task // n_down * BLOCK
-    cdef Patch patch = Patch(a, min(<Py_ssize_t>BLOCK, job.A.n - a), b, min(<Py_ssize_t>BLOCK, job.B.n - b))
-    cdef bint mirrored = job.A == job.B and job.A.d >= MIRRORED
-    if mirrored and a > b:
+    cdef Py_ssize_t n_down = n_parts(job.A.n, job.height)
+    cdef Py_ssize_t a = task % n_down * job.height, b = task // n_down * job.width
+    cdef Patch patch = Patch(a, min(job.height, job.A.n - a), b, min(job.width, job.B.n - b))
+    if job.mirrored and a > b:
         return 0
     try:
         if job.metric.kind == PRODUCT or (job.metric.kind == SQUARED and job.A.d >= WIDE):
@@ -181,7 +208,7 @@ cdef int fill_patch(void* context, Py_ssize_t task, int worker) except -1 nogil:
             fill_directly(job, patch, &scratch)
     finally:
         release(&scratch)
-    if mirrored and a < b:
+    if job.mirrored:
         if job.single:
             mirror(<float*>job.out, job.A.n, patch)
         else:
@@ -215,7 +242,7 @@ def fill_to_points(Rows A, Rows B, const double[::1] squares, tuple finish, Rows
     cdef double* transposed = <double*>reserve(owner, 8 * d * round_up(k, D_LANES), False)
     job.points, job.plain = Points(doubles_of(&B.view, 0), &squares[0], transposed, k, d), Job(
         &A.view, &B.view, Metric(SQUARED, 2), NULL, Finish(finish[0], finish[1], finish[2]), <void*>out.view.values,
-        out.view.single,
+        out.view.single, 0, 0, False,
     )
     with nogil:
         transpose(job.points, n_threads)
@@ -226,7 +253,8 @@ def fill(Rows A, Rows B, int kind, double p, const double[::1] origin, tuple fin
     """out[i, j] = the distance from A[i] to B[j], finished by (root, factor, exponentiate)."""
     cdef Job job = Job(
         &A.view, &B.view, Metric(kind, p), &origin[0], Finish(finish[0], finish[1], finish[2]),
-        <void*>out.view.values, out.view.single,
+        <void*>out.view.values, out.view.single, 0, 0, False,
     )
     with nogil:
-        parallel_for(fill_patch, &job, ((job.A.n + BLOCK - 1) // BLOCK) * ((job.B.n + BLOCK - 1) // BLOCK), n_threads)
+        choose_patches(&job, n_threads)
+        parallel_for(fill_patch, &job, n_parts(job.A.n, job.height) * n_parts(job.B.n, job.width), n_threads)

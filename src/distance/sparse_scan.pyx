@@ -12,7 +12,7 @@ import numpy as np
 
 from libc.float cimport DBL_EPSILON
 from libc.math cimport fabs
-from libc.stdint cimport INT64_MAX, int64_t
+from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from fastml._native.collect cimport Collector, Neighbors, Sink, close_collector, offer, open_collector
@@ -22,6 +22,7 @@ from runtime.scratch cimport Scratch, release, take
 
 cdef enum:
     BLOCK = 16
+    ROWS_PER_MERGED_ENTRY = 48  # that a further pass could bound for what it saves, per neighbour
 
 cdef double TRUSTED_SHARE = 1e-3  # an estimate above this share of the sizes has lost at most 3 digits
 
@@ -32,7 +33,6 @@ cdef struct Job:
     bint squared
     const RowSet* queries
     Sink* sink
-    double* matrix
 
 
 cdef inline double term(double gap, bint squared) noexcept nogil:
@@ -48,22 +48,28 @@ cdef double size_of(const RowSet* rows, Py_ssize_t i, bint squared) noexcept nog
 
 
 cdef double merged(const RowSet* A, Py_ssize_t i, const RowSet* B, Py_ssize_t j, bint squared) noexcept nogil:
-    cdef int64_t a = A.indptr[i], b = B.indptr[j], a_column, b_column, column
+    """Which row is next cannot be predicted, so the other's value is multiplied by 0."""
+    cdef int64_t a = A.indptr[i], b = B.indptr[j], a_end = A.indptr[i + 1], b_end = B.indptr[j + 1]
+    cdef int64_t a_column, b_column, strand = 7 if squared else 0
     cdef double gap, total = 0, a_scale = scale_of(A, i), b_scale = scale_of(B, j)
     cdef double strands[8]
+    cdef double a_factors[2]
+    cdef double b_factors[2]
     if a_scale == 0 or b_scale == 0:
         return 2
     memset(strands, 0, sizeof(strands))
-    while a < A.indptr[i + 1] or b < B.indptr[j + 1]:
-        a_column = A.indices[a] if a < A.indptr[i + 1] else INT64_MAX
-        b_column = B.indices[b] if b < B.indptr[j + 1] else INT64_MAX
-        column = min(a_column, b_column)
-        gap = stored(A, a) * a_scale if a_column == column else 0
-        gap -= stored(B, b) * b_scale if b_column == column else 0
-        strands[column & 7 if squared else 0] += term(gap, squared)
-        a, b = a + (a_column == column), b + (b_column == column)
-    for column in range(8):
-        total += strands[column]
+    a_factors[0], a_factors[1], b_factors[0], b_factors[1] = 0, a_scale, 0, b_scale
+    while a < a_end and b < b_end:
+        a_column, b_column = A.indices[a], B.indices[b]
+        gap = stored(A, a) * a_factors[a_column <= b_column] - stored(B, b) * b_factors[b_column <= a_column]
+        strands[min(a_column, b_column) & strand] += term(gap, squared)
+        a, b = a + (a_column <= b_column), b + (b_column <= a_column)
+    for a in range(a, a_end):
+        strands[A.indices[a] & strand] += term(stored(A, a) * a_scale, squared)
+    for b in range(b, b_end):
+        strands[B.indices[b] & strand] += term(stored(B, b) * b_scale, squared)
+    for strand in range(8):
+        total += strands[strand]
     return total
 
 
@@ -83,22 +89,32 @@ cdef void sum_overlaps(const Job* job, Py_ssize_t query, double* overlaps) noexc
                 overlaps[columns.indices[at]] += (fabs(q) + fabs(values[at]) - fabs(q - values[at])) / 2
 
 
+cdef void fill_row(const Job* job, Py_ssize_t query, double* row) noexcept nogil:
+    """Turns a query's overlaps into its distances."""
+    cdef double size = size_of(job.queries, query, job.squared)
+    cdef Py_ssize_t j
+    for j in range(job.rows.n):
+        row[j] = size + job.sizes[j] - 2 * row[j]
+        if not row[j] > TRUSTED_SHARE * (size + job.sizes[j]):
+            row[j] = merged(job.queries, query, job.rows, j, job.squared)
+
+
 cdef int scan_query(const Job* job, Py_ssize_t query, double* overlaps) except -1 nogil:
-    cdef double estimate, size = size_of(job.queries, query, job.squared)
-    cdef double shrink = 1 - 4 * (job.rows.d + 8) * DBL_EPSILON
+    cdef double bound, size = size_of(job.queries, query, job.squared), slack = 4 * (job.rows.d + 8) * DBL_EPSILON
+    cdef Py_ssize_t row, n_entries = job.queries.indptr[query + 1] - job.queries.indptr[query]
     cdef Collector collector
-    cdef Py_ssize_t row
     sum_overlaps(job, query, overlaps)
-    if job.matrix:
-        for row in range(job.rows.n):
-            estimate = size + job.sizes[row] - 2 * overlaps[row]
-            if not estimate > TRUSTED_SHARE * (size + job.sizes[row]):
-                estimate = merged(job.queries, query, job.rows, row, job.squared)
-            job.matrix[query * job.rows.n + row] = estimate
-        return 0
     open_collector(&collector, job.sink, query, 0)
+    if ROWS_PER_MERGED_ENTRY * job.sink.k * n_entries > job.rows.n:  # upper bounds first find the final limit
+        for row in range(job.rows.n):
+            bound = (size + job.sizes[row]) * (1 + slack) - 2 * overlaps[row] + 1e-300
+            if 0 <= bound <= collector.limit:
+                offer(&collector, bound, row)
+        bound = collector.limit
+        open_collector(&collector, job.sink, query, 0)
+        collector.limit = bound
     for row in range(job.rows.n):
-        if not (size + job.sizes[row]) * shrink - 2 * overlaps[row] - 1e-300 > collector.limit:
+        if not (size + job.sizes[row]) * (1 - slack) - 2 * overlaps[row] - 1e-300 > collector.limit:
             offer(&collector, merged(job.queries, query, job.rows, row, job.squared), row)
     close_collector(&collector)
     return 0
@@ -134,18 +150,21 @@ cdef class SparseScanner:
         for i in range(rows.view.n):
             sizes[i] = size_of(&rows.view, i, squared)
         self.arrays = rows, columns, sizes
-        self.job = Job(&rows.view, &columns.view, &sizes[0], squared, NULL, NULL, NULL)
-
-    cdef int run(self, Rows queries, Sink* sink, double* matrix, int n_threads) except -1:
-        cdef Job job = self.job
-        job.queries, job.sink, job.matrix = &queries.view, sink, matrix
-        with nogil:
-            parallel_for(scan_block, &job, (job.queries.n + BLOCK - 1) // BLOCK, n_threads)
-        return 0
+        self.job = Job(&rows.view, &columns.view, &sizes[0], squared, NULL, NULL)
 
     def search(self, Rows queries, Neighbors found, int n_threads):
-        self.run(queries, &found.sink, NULL, n_threads)
+        cdef Job job = self.job
+        job.queries, job.sink = &queries.view, &found.sink
+        with nogil:
+            parallel_for(scan_block, &job, (job.queries.n + BLOCK - 1) // BLOCK, n_threads)
 
-    def fill(self, Rows queries, double[:, ::1] out, int n_threads):
-        """out[i, j] = the distance from query i to row j."""
-        self.run(queries, NULL, &out[0, 0], n_threads)
+    def fill(self, Rows queries, Py_ssize_t first, double[:, ::1] out, bint products):
+        """out[i, j] = the distance from query first + i to row j, or the sum of their overlaps. On this thread."""
+        cdef Job job = self.job
+        cdef Py_ssize_t i
+        job.queries = &queries.view
+        with nogil:
+            for i in range(out.shape[0]):
+                sum_overlaps(&job, first + i, &out[i, 0])
+                if not products:
+                    fill_row(&job, first + i, &out[i, 0])

@@ -28,6 +28,7 @@ cdef struct Job:
     Expression expression
     const double* rows
     const double* panels
+    const double* squares  # between all rows, if they are known
     Py_ssize_t n_rows, n_columns, d
     bint same  # the rows are the columns, so white noise appears on the diagonal
     bint triangle  # only pairs on and below the diagonal count
@@ -46,6 +47,7 @@ cdef class Columns:
     cdef double* panels
     cdef list memory
     cdef readonly Py_ssize_t n, d
+    cdef public object squares  # the rows' squared distances from each other, if they are worth keeping
 
     def __cinit__(self, const double[:, ::1] X):
         cdef Py_ssize_t i, j, n = X.shape[0], d = X.shape[1]
@@ -102,7 +104,7 @@ cdef int run_block(void* context, Py_ssize_t task, int worker) except -1 nogil:
     cdef Py_ssize_t i, j, r, strip, group, last = min(first + BLOCK, job.n_rows), end = job.n_columns
     cdef Scratch scratch = Scratch(NULL)
     cdef Patch patch
-    patch.d = job.d
+    patch.d, patch.known_stride = job.d, job.n_columns
     patch.buffers = <double*>take(&scratch, (job.expression.n_nodes + 1) * N_ROLES * BUFFER * sizeof(double))
     try:
         for strip in range(((last if job.triangle else end) + STRIP - 1) // STRIP):
@@ -115,6 +117,7 @@ cdef int run_block(void* context, Py_ssize_t task, int worker) except -1 nogil:
                 if patch.n_columns <= 0:
                     continue
                 patch.width = round_up(patch.n_columns, D_PANEL) // D_LANES
+                patch.known = job.squares + i * job.n_columns + j if job.squares else NULL
                 patch.diagonal = i - j if job.same else STRIP
                 for r in range(TILE_ROWS):
                     patch.rows[r] = <const vd*>(job.rows + min(i + r, last - 1) * job.d)
@@ -135,8 +138,8 @@ cdef Job new_job(program, X, Columns columns) except *:
         <const int*>address(program.slots),
     )
     return Job(
-        expression, <const double*>address(X), columns.panels, len(X), columns.n, columns.d, False, False, NULL,
-        NULL, 0, NULL, NULL, program.n_free, 0,
+        expression, <const double*>address(X), columns.panels, NULL, len(X), columns.n, columns.d, False, False,
+        NULL, NULL, 0, NULL, NULL, program.n_free, 0,
     )
 
 
@@ -150,7 +153,7 @@ cdef run(Job* job, int n_threads):
 def fill_own(program, X, Columns columns, matrix, gradient, bint triangle, int n_threads):
     """The covariance of X with itself, and its derivatives, of shape (n, n, n_free), unless `gradient` is None."""
     cdef Job job = new_job(program, X, columns)
-    job.same, job.triangle = True, triangle
+    job.same, job.triangle, job.squares = True, triangle, <const double*>address(columns.squares)
     job.matrix, job.gradient = <double*>address(matrix), <double*>address(gradient)
     run(&job, n_threads)
 
@@ -171,6 +174,7 @@ def contract(program, X, Columns columns, inverse, dual, double jitter, int n_th
     cdef Job job = new_job(program, X, columns)
     sums = numpy.zeros(((job.n_rows + BLOCK - 1) // BLOCK, job.n_slots))
     job.same, job.triangle, job.diagonal_weight = True, True, (1 + jitter) / 2
+    job.squares = <const double*>address(columns.squares)
     job.matrix, job.gradient = <double*>address(inverse), <double*>address(sums)
     job.dual, job.n_targets = <const double*>address(dual), len(dual)
     run(&job, n_threads)

@@ -4,6 +4,8 @@
 # pair, row after row. `evaluate` runs the nodes forwards. `differentiate` runs them backwards from a weight
 # per pair, as in reverse-mode differentiation, so its cost per hyperparameter is one product and one sum.
 
+from libc.string cimport memcpy
+
 from distance.tile cimport DIFFERENCES, PRODUCTS, Operation, inlined_void, tile
 from gaussian_process.profiles cimport (
     gaussian_mixture, matern, periodic, raise_to, rational_quadratic, squared_exponential,
@@ -36,6 +38,8 @@ cdef struct Expression:
 cdef struct Patch:
     const vd* rows[TILE_ROWS]  # the last is repeated to fill the tile
     const vd* panels
+    const double* known  # the squared distances of the patch, `known_stride` to a row, or NULL
+    Py_ssize_t known_stride
     Py_ssize_t d, n_rows, n_columns
     Py_ssize_t width  # vectors per row, in whole panels
     Py_ssize_t diagonal  # the column in which row 0 meets itself, which may be far outside the patch
@@ -79,6 +83,16 @@ cdef inline void fill(vd* out, Py_ssize_t count, double number) noexcept nogil:
         out[v] = vd_splat(number)
 
 
+cdef inline void measure(const Patch* patch, vd* squares) noexcept nogil:
+    cdef Py_ssize_t r
+    if not patch.known:
+        tiles(patch, DIFFERENCES, squares)
+        return
+    for r in range(patch.n_rows):
+        fill(squares + (r + 1) * patch.width - TILE_VECTORS, TILE_VECTORS, 0)
+        memcpy(squares + r * patch.width, patch.known + r * patch.known_stride, patch.n_columns * sizeof(double))
+
+
 cdef inline void multiply(const vd* a, const vd* b, Py_ssize_t count, vd* out) noexcept nogil:
     cdef Py_ssize_t v
     for v in range(count):
@@ -120,7 +134,7 @@ cdef inline const vd* evaluate(const Expression* e, const Patch* patch, bint slo
     for at in range(e.n_nodes):
         node, value = e.nodes[at], buffer(patch, at, VALUE)
         if node.kind >= PERIODIC and node.size == 1 and not measured:
-            tiles(patch, DIFFERENCES, squares)
+            measure(patch, squares)
             measured = True
         if node.kind == CONSTANT:
             fill(value, count, e.numbers[node.at])

@@ -7,11 +7,11 @@ from scipy.sparse import issparse
 
 from fastml._distance.index import Index
 from fastml._distance.metrics import Kind, Metric
+from fastml._distance.points import Points
 from fastml._distance.resolve import resolve
 from fastml._runtime.inputs import check_matrix
 from fastml._runtime.threads import thread_count
 from fastml._runtime.types import Array, Data, Matrix
-from fastml.cluster._points import Points
 
 MOST_SCORED = 512  # centres: among more, an index beats k-means' pass over all of them
 
@@ -19,7 +19,8 @@ MOST_SCORED = 512  # centres: among more, an index beats k-means' pass over all 
 class NearestCentre:
     """The metric is Euclidean unless given. Ties go to the lowest index."""
 
-    def __init__(self, centres: Data, metric: Metric | None = None) -> None:
+    def __init__(self, centres: Data, metric: Metric | None = None, algorithm: str = "auto") -> None:
+        self.algorithm = algorithm
         self.centres = check_matrix(centres, "cluster_centers_", sparse="csr", allow_nan=metric is not None)
         self.metric = metric = metric or resolve("euclidean", {}, self.centres)
         plain = type(metric) is Metric and metric.kind == Kind.SQUARED and not issparse(self.centres)
@@ -29,7 +30,7 @@ class NearestCentre:
 
     @cached_property
     def index(self) -> Index:
-        return Index(self.metric, self.centres, "auto", 1, thread_count(), copy=False)
+        return Index(self.metric, self.centres, self.algorithm, 1, thread_count(), copy=False)
 
     def check(self, X: Matrix) -> Matrix:
         if X.shape[1] != self.centres.shape[1]:
