@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from time import perf_counter
@@ -35,6 +36,7 @@ def _sample(call: Callable[[], Any]) -> tuple[float, float]:
     """Seconds per call, and how many of them lie outside the pool's regions."""
     from fastml._native.pool import seconds_in_regions as shared
 
+    meter.settle()
     start, before = perf_counter(), shared()
     seconds, _ = meter.sample(call)
     return seconds, seconds * (1 - (shared() - before) / (perf_counter() - start))
@@ -59,6 +61,7 @@ def _measure_case(case: Case, n_samples: int) -> Record:
 if __name__ == "__main__":
     from fastml._native import LEVEL
 
+    warnings.simplefilter("ignore")
     answer, n_samples, *ids = sys.argv[1:]
     cases = {case.id: _measure_case(case, int(n_samples)) for case in select() if case.id in ids}
     Path(answer).write_text(json.dumps({"level": LEVEL, "cases": cases}))

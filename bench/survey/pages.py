@@ -5,7 +5,7 @@ from statistics import geometric_mean, median
 
 from bench.race import Record, duration
 from bench.survey import growth
-from bench.survey.timing import ratio
+from bench.survey.timing import SCORE_SLACK, ratio
 from bench.tables import table
 
 COLUMNS = {
@@ -41,6 +41,9 @@ def speed(records: dict[str, Record]) -> list[str]:
         for subject, form, method, entry in sorted(raced, key=lambda timing: ratio(timing[3]))
         if ratio(entry) < 1
     ]
+    worse = [
+        f"{name} ({r['worse'][0]} against {r['worse'][1]})" for name, r in records.items() if "worse" in r
+    ]
     alone = sorted({name.partition(":")[0] for name in records} - {subject for subject, *_ in raced})
     return [
         "## Speed",
@@ -52,6 +55,7 @@ def speed(records: dict[str, Record]) -> list[str]:
             sorted((subject, method, ratio(entry)) for subject, _, method, entry in raced),
             "Estimator or function",
         ),
+        f"fastml's `score` on its training rows was over {SCORE_SLACK} below scikit-learn's in: {'; '.join(worse) or 'none'}.",
         "## Losses",
         table(["Estimator or function", "Data", "Call", "Ratio", "fastml", "Peer"], losses),
     ]

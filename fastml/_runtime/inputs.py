@@ -16,6 +16,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastml._native.magnitude import largest_magnitude as _largest_magnitude
+from fastml._native.transpose import transpose
 from fastml._runtime.blocks import map_slices, slices
 from fastml._runtime.memory import require_memory
 from fastml._runtime.sparse import canonical, check_structure, has_plain_parts, is_ready
@@ -26,6 +27,8 @@ SparseFormat = Literal["csr", "csc", False]
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 _COPY_BLOCK_BYTES = 1 << 21
+_FEWEST_TRANSPOSED_BYTES = 1 << 16
+_FEWEST_SHARED_VALUES = 1 << 15
 _FEWEST_FRAME_ROWS = 4096  # per block, to repay pandas' work on each column
 _NOT_A_TIME = -(2.0**63)  # what NaT is cast to
 
@@ -38,16 +41,21 @@ def largest_magnitude(X: Matrix) -> float:
 
 def _scanned(values: Array) -> float:
     """The kernel's result, which rounds the smallest subnormal numbers down to 0."""
-    return _largest_magnitude(values.reshape(-1).view(np.uint8), values.itemsize, thread_count())
+    n_threads = thread_count() if values.size > _FEWEST_SHARED_VALUES else 1
+    return _largest_magnitude(values.reshape(-1).view(np.uint8), values.itemsize, n_threads)
 
 
 def copy_rows(X: Array, dtype: Any = None) -> Array:
     """A C-ordered copy, made on all threads."""
     dtype = np.dtype(dtype or X.dtype)
     require_memory(X.size * dtype.itemsize, f"A {dtype} copy of the data")
-    if X.size * dtype.itemsize <= _COPY_BLOCK_BYTES:
+    by_columns = X.flags.fnc and X.flags.aligned and X.ndim == 2 and X.dtype == dtype in _FLOATS
+    if X.size * dtype.itemsize <= (_FEWEST_TRANSPOSED_BYTES if by_columns else _COPY_BLOCK_BYTES):
         return np.array(X, dtype, order="C")
     result = np.empty(X.shape, dtype)
+    if by_columns:
+        transpose(X, result, thread_count())
+        return result
 
     def copy_block(rows: slice) -> None:
         result[rows] = X[rows]

@@ -47,7 +47,7 @@ def plus_plus(points: Points, k: int, rng: np.random.RandomState, n_trials: int 
     seeder = Seeder(rows, points.weights, side_by_side, coded, frame, points.n_threads)
     cumulative = None if points.weights is None else np.cumsum(points.weights)
     seeds = draw_rows(cumulative, points.n, rng.random_sample(1)).tolist()
-    seeder.add(seeds[0])
+    seeder.start(seeds[0])
     while len(seeds) < k and (trials := seeder.draw(rng.random_sample(n_trials))) is not None:
         gains = [
             gain

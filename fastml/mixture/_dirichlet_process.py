@@ -1,6 +1,7 @@
 """The infinite Gaussian mixture, by collapsed Gibbs sampling. The sampler is src/mixture/gibbs.pyx."""
 
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from sklearn.base import DensityMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from fastml._distance.points import Points
 from fastml._gaussian import Gaussians, gather, log_determinants, precision_factors
 from fastml._moments.bulk import strays, widened_columns
 from fastml._native.gibbs import Sampler
@@ -20,11 +22,14 @@ from fastml._runtime.memory import check_draw_count, require_memory
 from fastml._runtime.parameters import RANDOM_STATE, VERBOSE, Rule, integer
 from fastml._runtime.progress import Reporting
 from fastml._runtime.types import Array, Data
+from fastml.cluster._lloyd import LocalPartition, lloyd
+from fastml.cluster._seeding import plus_plus
 from fastml.mixture._em import State
 from fastml.mixture._prior import PRIOR_RULES, Prior
 from fastml.mixture._rows import TrainingRows
 
 QUERY_CHUNK = 1 << 18  # values held at a time
+START_ROWS, START_ITERATIONS, MOST_START_CLUSTERS = 3000, 5, 100  # of the k-means runs
 LONGEST_REACH = 1e75  # of a row, in the prior's standard deviations
 
 
@@ -51,6 +56,27 @@ def _without_strays(rows: TrainingRows) -> TrainingRows:
     flat = np.flatnonzero(bulk.whole.scatters[0].diagonal() == 0)
     bulk.whole.scatters[0, flat, flat] = variances[flat] * bulk.n
     return bulk
+
+
+def _seat(
+    sampler: Sampler, X: Array, standard: Callable[[Array], Points], rng: np.random.RandomState
+) -> None:
+    """Starts from the most probable of some k-means partitions of the standardised rows.
+
+    Seating the rows one by one would leave hundreds of them alone in many columns, which sweeps never undo.
+    """
+    sample = standard(X if len(X) <= START_ROWS else X[rng.randint(len(X), size=START_ROWS)])
+    k, best_k, best, best_joint = 1, 1, np.zeros(len(X), np.int32), -math.inf
+    while k <= min(sample.n, 4 * best_k + 8, MOST_START_CLUSTERS):
+        seeds = sample.rows.read(plus_plus(sample, k, rng))
+        centres = lloyd(LocalPartition(sample, k), seeds, START_ITERATIONS, 0, lambda own: own).centres
+        labels = np.concatenate(
+            [standard(X[rows]).labels(centres) for rows in slices(*X.shape, QUERY_CHUNK // 4)]
+        )
+        if (joint := sampler.start(labels, k)) > best_joint:
+            best_k, best, best_joint = k, labels, joint
+        k += max(k // 2, 1)
+    sampler.start(best, best_k)
 
 
 class _Predictive:
@@ -176,7 +202,7 @@ class DirichletProcessMixture(DensityMixin, Reporting, Estimator):
         if self.n_draws > self.n_sweeps:
             raise ValueError(f"n_draws={self.n_draws} cannot exceed n_sweeps={self.n_sweeps}.")
         require_memory(
-            4 * rows.n * (self.n_draws + 2 * rows.d + 12) + 16 * self.n_sweeps, "The sampler and its draws"
+            4 * rows.n * (self.n_draws + 2 * rows.d + 16) + 16 * self.n_sweeps, "The sampler and its draws"
         )
         sampler, log_jacobian = self._sampler(rows)
         draws, joints, sizes = np.empty((self.n_draws, rows.n), np.int32), [], []
@@ -212,12 +238,19 @@ class DirichletProcessMixture(DensityMixin, Reporting, Estimator):
         self.__dict__.update(prior.attributes())
         factor = precision_factors("tied", prior.scatter[np.ix_(columns, columns)])
         whitened = np.empty((rows.n, len(columns)))
+        mean, deviations = prior.mean[columns], np.sqrt(prior.scatter.diagonal()[columns])
+
+        def standard(X: Array) -> Points:
+            return Points.of((X.take(columns, axis=1) - mean) / deviations, None, False)
+
         for block in slices(rows.n, rows.d, QUERY_CHUNK):
-            np.matmul(rows.X[block, columns] - prior.mean[columns], factor, out=whitened[block])
+            np.matmul(rows.X[block, columns] - mean, factor, out=whitened[block])
         if not largest_magnitude(whitened) < LONGEST_REACH:
             raise ValueError("X is too far from mean_prior, on the scale of covariance_prior.")
-        seed = check_random_state(self.random_state).randint(2**63, dtype=np.int64)
+        rng = check_random_state(self.random_state)
+        seed = rng.randint(2**63, dtype=np.int64)
         sampler = Sampler(whitened, prior.alpha, prior.kappa, prior.nu - rows.d + len(columns), seed)
+        _seat(sampler, rows.X, standard, rng)
         return sampler, rows.n * float(log_determinants("tied", factor, len(columns)))
 
     def _clusters(self, rows: TrainingRows, partition: Array) -> State:

@@ -22,10 +22,11 @@ from distance.sparse_points cimport Points, measure_points, transpose
 from distance.tile cimport F_PANEL, TILE_SIZE, byte_tile
 from fastml._native.codes cimport CodedRows, CodeSet
 from fastml._native.pool cimport parallel_for
-from fastml._native.rows cimport Axes, Frame, Rows, RowSet, stored
-from runtime.arrays cimport address, reserve
+from fastml._native.rows cimport Axes, Frame, Rows, RowSet, doubles_of, floats_of
+from runtime.arrays cimport address, reserve, reserve
 from simd.vector cimport (
-    BYTE_TILE_ROWS, D_LANES, F_LANES, TILE_VECTORS, lowest_bit, vd, vd_fma, vd_load, vd_lt, vd_max, vd_min, vd_splat,
+    BYTE_TILE_ROWS, D_LANES, F_LANES, TILE_VECTORS, lowest_bit, real,
+    vd, vd_fma, vd_load, vd_lt, vd_max, vd_min, vd_splat,
     vd_store, vd_sum, vf, vf_fma, vf_load, vf_lt, vf_splat, vi, vi_bits, vi_load, vi_to_vf, vl_bits,
 )
 
@@ -208,17 +209,28 @@ cdef int keep_block(void* context, Py_ssize_t block, int worker) except -1 nogil
     return 0
 
 
-cdef int pack_block(void* context, Py_ssize_t block, int worker) except -1 nogil:
-    cdef Job* job = <Job*>context
-    cdef Py_ssize_t row, j, at, d = job.rows.d
-    for row in range(block * BLOCK, min((block + 1) * BLOCK, job.rows.n)):
-        at = (row - row % GROUP) * d + row % GROUP
+cdef inline void pack_rows(const real* rows, Py_ssize_t n, Py_ssize_t d, real* panels) noexcept nogil:
+    cdef Py_ssize_t group, j, lane, whole = n // GROUP * GROUP
+    for group in range(n // GROUP):
         for j in range(d):
-            if job.rows.single:
-                (<float*>job.panels)[at + j * GROUP] = <float>stored(job.rows, row * d + j)
-            else:
-                (<double*>job.panels)[at + j * GROUP] = stored(job.rows, row * d + j)
-    return 0
+            for lane in range(GROUP):
+                panels[(group * d + j) * GROUP + lane] = rows[(group * GROUP + lane) * d + j]
+    for j in range(d if whole < n else 0):
+        for lane in range(GROUP):
+            panels[whole * d + j * GROUP + lane] = rows[(whole + lane) * d + j] if whole + lane < n else 0
+
+
+cdef int start_block(void* context, Py_ssize_t block, int worker) except -1 nogil:
+    """Takes the first seed, while the block that it has laid side by side is still in cache."""
+    cdef Job* job = <Job*>context
+    cdef Py_ssize_t row, first = block * BLOCK, n = min(<Py_ssize_t>BLOCK, job.rows.n - first), d = job.rows.d
+    if job.panels and job.rows.single:
+        pack_rows(floats_of(job.rows, first), n, d, <float*>job.panels + first * d)
+    elif job.panels:
+        pack_rows(doubles_of(job.rows, first), n, d, <double*>job.panels + first * d)
+    for row in range(first, first + n):
+        job.closest[row] = INFINITY
+    return keep_block(job, block, worker)
 
 
 cdef class Seeder:
@@ -241,9 +253,9 @@ cdef class Seeder:
         cdef Py_ssize_t n = rows.view.n, d = rows.view.d, padded = (n + GROUP - 1) // GROUP * GROUP
         self.rows, self.arrays, self.n_threads = rows, [coded, frame], n_threads
         self.n_blocks = (n + BLOCK - 1) // BLOCK
-        gains, closest = np.empty((self.n_blocks, MOST_TRIALS)), np.full(padded + GROUP, INFINITY)
-        closest[n:] = 0
-        job.rows, job.closest, job.gains = &rows.view, <double*>self.own(closest), <double*>self.own(gains)
+        job.rows, job.gains = &rows.view, <double*>self.own(np.empty((self.n_blocks, MOST_TRIALS)))
+        job.closest = <double*>reserve(self.arrays, 8 * (padded + GROUP), False)
+        memset(job.closest + n, 0, 8 * (padded + GROUP - n))
         job.potentials = <double*>self.own(np.zeros(self.n_blocks))
         job.taken = <uint16_t*>self.own(np.empty(padded // GROUP * MOST_TRIALS, np.uint16))
         if weights is not None:
@@ -251,11 +263,7 @@ cdef class Seeder:
         if job.rows.indptr and job.rows.indptr[n] >= d:  # or else the transposes would cost more than the rows
             job.points.transposed = <double*>reserve(self.arrays, 8 * MOST_TRIALS * d, False)
         if side_by_side:
-            panels = np.empty((padded // GROUP, GROUP * d), rows.matrix.dtype)
-            panels[padded // GROUP - 1] = 0
-            job.panels = self.own(panels)
-            with nogil:
-                parallel_for(pack_block, job, self.n_blocks, n_threads)
+            job.panels = reserve(self.arrays, padded * d * rows.matrix.itemsize, False)
         elif coded is not None:
             job.coded, job.axes = &coded.view, frame.axes
             job.coded_trials = <CodedTrials*>self.own(np.zeros(sizeof(CodedTrials), np.uint8))
@@ -330,6 +338,13 @@ cdef class Seeder:
         self.job.winner = trial
         with nogil:
             parallel_for(keep_block, &self.job, self.n_blocks, self.n_threads)
+
+    def start(self, Py_ssize_t row):
+        """Makes a row the first seed."""
+        self.load_trials(np.array([row], np.intp))
+        self.job.winner = -1
+        with nogil:
+            parallel_for(start_block, &self.job, self.n_blocks, self.n_threads)
 
     def add(self, Py_ssize_t row):
         """Makes any row a seed."""

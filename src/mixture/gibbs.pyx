@@ -54,7 +54,7 @@ cdef class Sampler:
         self.evidence = <double*>reserve(self.owner, 8 * (n + 2), True)
         self.chances = <double*>reserve(self.owner, 8 * (n + 2), False)
         self.residual = <double*>reserve(self.owner, 8 * d, False)
-        self.labels = <int32_t*>memset(reserve(self.owner, 4 * n, False), -1, 4 * n)
+        self.labels = <int32_t*>reserve(self.owner, 4 * n, True)
         self.members = <int32_t*>reserve(self.owner, 4 * (n + 1), False)
         for i in range(n + 1):
             self.evidence[i + 1] = self.evidence[i] + log(i if i else alpha) + (
@@ -167,7 +167,7 @@ cdef class Sampler:
 
     cdef int reseat(self, Py_ssize_t i) except -1 nogil:
         cdef double* chances = self.chances
-        cdef double stay = self.staying(i) if self.labels[i] >= 0 else 0, total = 0
+        cdef double stay = self.staying(i), total = 0
         cdef double top = self.joining(self.at(EMPTY), i)
         cdef Py_ssize_t slot, own = self.labels[i]
         chances[self.k] = top
@@ -270,10 +270,26 @@ cdef class Sampler:
                 checkpoint()
         return 0
 
-    def sweep(self, Py_ssize_t n_proposals):
-        """Returns log p(rows, partition). The first sweep seats each row given those before it."""
-        cdef Py_ssize_t i
+    cdef double log_joint(self) noexcept nogil:
+        cdef Py_ssize_t slot
         cdef double total = lgamma(self.alpha) - lgamma(self.alpha + self.n)
+        for slot in range(self.k):
+            total += self.score(self.at(slot))
+        return total
+
+    def start(self, const int32_t[::1] labels, Py_ssize_t k):
+        """Seats the rows in clusters numbered below k <= n, and returns log p(rows, partition)."""
+        while self.capacity < k:
+            self.grow()
+        memcpy(self.labels, &labels[0], 4 * self.n)
+        self.k = k
+        with nogil:
+            self.rebuild()
+        return self.log_joint()
+
+    def sweep(self, Py_ssize_t n_proposals):
+        """Returns log p(rows, partition)."""
+        cdef Py_ssize_t i
         with nogil:
             for i in range(self.n):
                 self.reseat(i)
@@ -283,9 +299,7 @@ cdef class Sampler:
                 self.split_or_merge()
                 checkpoint()
             self.rebuild()
-            for i in range(self.k):
-                total += self.score(self.at(i))
-        return total
+        return self.log_joint()
 
     def partition(self):
         labels = np.empty(self.n, np.int32)

@@ -1,7 +1,8 @@
 """The process-wide thread pool.
 
 Workers are Python threads parked outside the GIL. One caller at a time owns them for a region: it invites
-each worker once, and all of them claim blocks from one counter. A worker moves through
+each worker once. Of n threads, each first claims every n-th block, which it may still have in cache from the
+last region, and then helps with the others' shares. A worker moves through
 
     SPINNING <-> ASLEEP        SPINNING or ASLEEP -> INVITED -> WORKING -> SPINNING
 
@@ -51,15 +52,20 @@ cdef struct Worker:
     unsigned long thread
     char own_cache_line[104]
 
+cdef struct Share:
+    Py_ssize_t next_block
+    char own_cache_line[120]
+
 cdef struct Region:
     BlockFunction function
     void* job
     Py_ssize_t n_blocks
-    Py_ssize_t next_block
+    Py_ssize_t n_shares
     Py_ssize_t failed
     unsigned long owner
 
 cdef Worker workers[MAX_WORKERS]
+cdef Share shares[MAX_WORKERS + 1]
 cdef int n_workers
 cdef Region region
 cdef Py_ssize_t busy
@@ -102,11 +108,15 @@ cdef int checkpoint() except -1 nogil:
 
 
 cdef int claim_blocks(int worker) except -1 nogil:
-    cdef Py_ssize_t block = fetch_add(&region.next_block, 1)
-    while block < region.n_blocks:
-        region.function(region.job, block, worker)
-        checkpoint()
-        block = fetch_add(&region.next_block, 1)
+    cdef Py_ssize_t block, n = region.n_shares, turn
+    cdef Share* share
+    for turn in range(n):
+        share = &shares[(worker + turn) % n]
+        while load(&share.next_block) < region.n_blocks:
+            block = fetch_add(&share.next_block, n)
+            if block < region.n_blocks:
+                region.function(region.job, block, worker)
+                checkpoint()
     return 0
 
 
@@ -230,7 +240,9 @@ cdef int parallel_for(BlockFunction function, void* job, Py_ssize_t n_blocks, in
             checkpoint()
         return 0
     region.function, region.job, region.n_blocks = function, job, n_blocks
-    region.next_block, region.owner = 0, thread_id()
+    region.n_shares, region.owner = n_invited + 1, thread_id()
+    for block in range(region.n_shares):
+        shares[block].next_block = block
     # `try` would need the GIL, so the cast leaves an exception pending for fail_region to collect.
     owner_raised = (<UncheckedRegion><void*>run_region)(n_invited) < 0
     if owner_raised or load(&region.failed):

@@ -50,3 +50,12 @@ def test_origin_and_units_do_not_matter():
     np.testing.assert_allclose(
         forest.fit(X).score_samples(X), forest.fit(moved).score_samples(moved), atol=1e-3
     )
+
+
+def test_trees_on_shared_ranks_are_the_same(monkeypatch):
+    X = np.random.default_rng(0).normal(size=(400, 40))
+    X[::7, 3], scores = np.nan, []
+    for cost in (0, np.inf):
+        monkeypatch.setattr("fastml.ensemble._isolation.UNDRAWN_ROW_COST", cost)
+        scores.append(IsolationForest(n_estimators=10, random_state=0).fit(X).score_samples(X))
+    np.testing.assert_array_equal(*scores)

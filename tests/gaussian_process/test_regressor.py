@@ -188,3 +188,19 @@ def test_interrupted_fit_leaves_the_model_whole(alarm):
     with pytest.raises(KeyboardInterrupt):
         model.set_params(n_restarts_optimizer=1000).fit(*problem(500, 3))
     assert_array_equal(model.predict(X, return_std=True), expected)
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("n", [5, 67, 130])
+def test_kept_distances_give_the_likelihood_and_its_gradient(n):
+    X, y = problem(n, 30)
+    model = GaussianProcessRegressor(RBF() + WhiteKernel(), alpha=0, optimizer=None).fit(X + 1e6, y)
+
+    def likelihood(theta):
+        length, noise = np.exp(theta)
+        return oracle.log_likelihood(oracle.rbf(X, X, length) + noise * np.eye(n), y[:, None])
+
+    theta = np.log([6, 0.3])
+    value, gradient = model.log_marginal_likelihood(theta, eval_gradient=True)
+    assert_allclose(value, likelihood(theta), rtol=1e-8)
+    assert_allclose(gradient, oracle.derivatives(likelihood, theta), rtol=1e-5)

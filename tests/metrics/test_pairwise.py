@@ -91,3 +91,34 @@ def test_scores_and_splitters_come_with_the_changed_import():
 def test_the_mirrored_half_equals_the_computed_one(metric):
     X = awkward("gaussian", 500, 13)
     np.testing.assert_array_equal(*(metrics.pairwise_distances(X, Y, metric) for Y in (None, X.copy())))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+@pytest.mark.parametrize(("n_rows", "n_columns"), [(7, 12), (101, 300), (241, 13), (500, 40)])
+def test_a_mirrored_matrix_has_the_bits_of_a_plain_one(n_rows, n_columns, metric):
+    X = awkward("gaussian", n_rows, n_columns)
+    expected = metrics.pairwise_distances(X, X.copy(), metric, n_jobs=1)
+    np.testing.assert_array_equal(metrics.pairwise_distances(X, metric=metric), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_sparse_products_and_cosines(dtype):
+    rng = np.random.default_rng(0)
+    Z = (rng.normal(size=(700, 30)) * (rng.random((700, 30)) < 0.1)).astype(dtype)
+    unit = Z / np.maximum(np.linalg.norm(Z, axis=1, keepdims=True), 1e-30)
+    for function, rows in ((metrics.pairwise.linear_kernel, Z), (metrics.pairwise.cosine_similarity, unit)):
+        got = function(csr_array(Z[:600]), csr_array(Z[600:]))
+        assert got.dtype == dtype
+        np.testing.assert_allclose(got, rows[:600] @ rows[600:].T, atol=20 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("store", [np.asarray, csr_array])
+@pytest.mark.parametrize("n_centres", [5, 70, 600])
+@pytest.mark.parametrize("kind", AWKWARD)
+def test_argmin_is_exact(kind, n_centres, store):
+    Z = awkward(kind, 400 + n_centres, 9)
+    true = distances(Z[:400], Z[400:])
+    nearest, least = metrics.pairwise_distances_argmin_min(store(Z[:400]), store(Z[400:]))
+    np.testing.assert_allclose(least, true.min(axis=1).astype(float), rtol=1e-11)
+    np.testing.assert_allclose(least, true[np.arange(400), nearest].astype(float), rtol=1e-11)
+    np.testing.assert_array_equal(metrics.pairwise_distances_argmin(store(Z[:400]), store(Z[400:])), nearest)

@@ -74,3 +74,11 @@ def test_there_is_no_cap_on_the_clusters():
 def test_old_faithful(data_dir):
     model = DirichletProcessMixture(random_state=0).fit(np.load(data_dir / "old_faithful.npz")["X"])
     assert_allclose(model.weights_, [0.644, 0.356], atol=0.01)
+
+
+@pytest.mark.parametrize(("n_columns", "k"), [(2, 9), (30, 6), (80, 1)])
+def test_a_few_sweeps_do_as_well_as_the_true_partition(n_columns, k):
+    rng, truth = np.random.default_rng(0), np.arange(1800) % k
+    X = rng.uniform(-60, 60, (k, n_columns))[truth] + rng.normal(size=(len(truth), n_columns))
+    model = DirichletProcessMixture(n_sweeps=3, random_state=0).fit(X)
+    assert model.log_joints_.max() > oracle.log_joint(X, truth, *prior_of(model)) - 1e-3

@@ -175,3 +175,19 @@ def test_an_identical_row_is_at_distance_zero():
 def test_auto_follows_the_intrinsic_dimension(shape, rank, wanted):
     X = awkward("gaussian", shape[0], rank) @ awkward("gaussian", rank, shape[1], seed=1)
     assert type(NearestNeighbors().fit(X)._index.searcher).__name__ == wanted
+
+
+@pytest.mark.parametrize("shape", ["rising", "organ pipe", "equal", "few"])
+def test_long_lists_are_sorted_with_ties_by_index(shape):
+    steps = np.arange(3000.0)
+    values = {"rising": steps, "organ pipe": abs(steps - 1500), "equal": 0 * steps, "few": steps % 3}[shape]
+    model = fit_on_path("floats", values[:, None])
+    order = model.radius_neighbors([[0.0]], 1e4, sort_results=True)[1][0]
+    np.testing.assert_array_equal(order, values.argsort(kind="stable"))
+
+
+def test_more_doubtful_pairs_than_there_is_room_for():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 32))
+    X /= np.linalg.norm(X, axis=1, keepdims=True)  # all but equally far from the queries
+    assert_all_paths_agree(X, 1e-3 * rng.normal(size=(5, 32)), 2)

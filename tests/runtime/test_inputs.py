@@ -141,3 +141,11 @@ def test_a_large_frame_of_mixed_types_is_copied_once():
 def test_times_beside_numbers_are_refused_by_name():
     with pytest.raises(TypeError, match=r"\['when'\] hold times"):
         check_matrix(pd.DataFrame({"x": [1.5], "when": pd.to_datetime(["2020-01-01"])}))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(9001, 2), (2049, 8), (1000, 19), (3, 9000), (65, 513)])
+def test_column_major_copy(shape, dtype):
+    given = np.asfortranarray(np.random.default_rng(0).random(shape, dtype))
+    assert copy_rows(given).flags.c_contiguous
+    assert_array_equal(copy_rows(given), given, strict=True)

@@ -147,7 +147,7 @@ def test_work_is_done_when_no_thread_can_start():
     def run_without_workers():
         threading.Thread.start, done = refuse, []
         pool.run(done.append, 10, 3)
-        assert done == list(range(10))
+        assert sorted(done) == list(range(10))
 
     assert exit_code_in_fork(run_without_workers) == 0
 

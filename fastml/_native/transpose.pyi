@@ -1,0 +1,3 @@
+from fastml._runtime.types import Array
+
+def transpose(X: Array, out: Array, n_threads: int) -> None: ...
