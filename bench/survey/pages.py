@@ -55,7 +55,8 @@ def speed(records: dict[str, Record]) -> list[str]:
             sorted((subject, method, ratio(entry)) for subject, _, method, entry in raced),
             "Estimator or function",
         ),
-        f"fastml's `score` on its training rows was over {SCORE_SLACK} below scikit-learn's in: {'; '.join(worse) or 'none'}.",
+        f"fastml's `score` on its training rows was over {SCORE_SLACK} below scikit-learn's in: "
+        f"{'; '.join(worse) or 'none'}.",
         "## Losses",
         table(["Estimator or function", "Data", "Call", "Ratio", "fastml", "Peer"], losses),
     ]

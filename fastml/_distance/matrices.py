@@ -80,7 +80,7 @@ def fill_from_sparse(
         if (finished := finish(block)) is not block or not in_place:
             out[part] = finished
 
-    map_slices(fill, slices(*out.shape, CACHED_VALUES), n_threads)
+    map_slices(fill, slices(len(out), out.shape[1], CACHED_VALUES), n_threads)
 
 
 def _fill_sparse(

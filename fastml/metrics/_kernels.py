@@ -56,7 +56,7 @@ def _of_products(
     def apply(rows: slice) -> None:
         out[rows] = function(out[rows] * slope + coef0)
 
-    map_slices(apply, slices(*out.shape, CACHED_VALUES), thread_count())
+    map_slices(apply, slices(len(out), out.shape[1], CACHED_VALUES), thread_count())
     return out
 
 

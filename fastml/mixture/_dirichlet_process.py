@@ -71,7 +71,7 @@ def _seat(
         seeds = sample.rows.read(plus_plus(sample, k, rng))
         centres = lloyd(LocalPartition(sample, k), seeds, START_ITERATIONS, 0, lambda own: own).centres
         labels = np.concatenate(
-            [standard(X[rows]).labels(centres) for rows in slices(*X.shape, QUERY_CHUNK // 4)]
+            [standard(X[rows]).labels(centres) for rows in slices(len(X), X.shape[1], QUERY_CHUNK // 4)]
         )
         if (joint := sampler.start(labels, k)) > best_joint:
             best_k, best, best_joint = k, labels, joint
