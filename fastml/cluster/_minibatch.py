@@ -44,6 +44,7 @@ class MiniBatchKMeans(CentreModel):
     max_iter : int, default=100
         The most passes' worth of batches.
     batch_size : int, default=1024
+        The rows drawn for each step.
     compute_labels : bool, default=True
         Label every row at the end. If not, `inertia_` is estimated from the batches.
     tol : float, default=0.0

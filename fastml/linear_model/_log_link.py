@@ -105,6 +105,7 @@ class PoissonRegressor(LogLinkRegressor):
     alpha : float, default=1.0
         The strength of the l2 penalty, which spares the intercept.
     fit_intercept : bool, default=True
+        Whether to add a constant to the linear predictor.
     solver : {"lbfgs", "newton-cholesky"}, default="lbfgs"
         Has no effect: the method is chosen by its cost, and all reach the same optimum.
     max_iter : int, default=100

@@ -78,6 +78,7 @@ class LinearSVC(SparseCoefficients, LinearClassifier, LinearMachine):
     penalty : {"l2", "l1"}, default="l2"
         "l1" gives sparse coefficients, and needs the squared hinge.
     loss : {"squared_hinge", "hinge"}, default="squared_hinge"
+        The cost of a margin below 1: the square of the shortfall, or the shortfall.
     dual : "auto" or bool, default="auto"
         Has no effect: the method is chosen by its cost, and all reach the same optimum.
     tol : float, default=1e-4
@@ -87,6 +88,7 @@ class LinearSVC(SparseCoefficients, LinearClassifier, LinearMachine):
     multi_class : {"ovr", "crammer_singer"}, default="ovr"
         One machine per class, or one joint machine, whose loss and penalty are fixed.
     fit_intercept : bool, default=True
+        Whether to add a constant to the scores.
     intercept_scaling : float, default=1
         The intercept is the weight of a constant feature of this value, so a larger one is penalised less.
     class_weight : dict, "balanced" or None, default=None
@@ -176,6 +178,7 @@ class LinearSVR(LinearRegressor, LinearMachine):
     C : float, default=1.0
         The weight of the loss against the l2 penalty.
     loss : {"epsilon_insensitive", "squared_epsilon_insensitive"}, default="epsilon_insensitive"
+        The cost of an error beyond `epsilon`: the excess, or its square.
     fit_intercept, intercept_scaling, dual, verbose, random_state, max_iter
         As in `LinearSVC`.
 
@@ -238,6 +241,7 @@ def l1_min_c(
     X, y
         The rows, dense or sparse, and their labels.
     loss : {"squared_hinge", "log"}, default="squared_hinge"
+        That of `LinearSVC`, or that of `LogisticRegression`.
     fit_intercept, intercept_scaling
         As the classifier will have them.
     """

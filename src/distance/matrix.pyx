@@ -17,8 +17,8 @@ from runtime.arrays cimport reserve
 from runtime.scratch cimport Scratch, release, take
 from simd.elementary cimport vd_exp
 from simd.vector cimport (
-    D_LANES, TILE_ROWS, TILE_VECTORS, lowest_bit, real, vd, vd_fma, vd_load, vd_load_real, vd_lt, vd_splat, vd_sqrt, vd_store,
-    vd_store_floats, vd_sum, vl_bits,
+    D_LANES, TILE_ROWS, TILE_VECTORS, lowest_bit, real, vd, vd_fma, vd_load, vd_load_real, vd_lt, vd_splat, vd_sqrt,
+    vd_store, vd_store_floats, vd_sum, vl_bits,
 )
 
 cdef enum:

@@ -1,6 +1,7 @@
 """P6 to P8 on what Hypothesis draws: shapes, types, layouts, awkward columns, weights and parameters."""
 
 import re
+import sys
 import zlib
 from dataclasses import dataclass
 
@@ -110,7 +111,7 @@ def parameters(draw, model):
 @pytest.fixture
 def for_all(model, monkeypatch):
     """for_all(*strategies) runs the function below it on examples that depend only on the estimator's name."""
-    providers = pytest.importorskip("hypothesis.internal.conjecture.providers")
+    providers = sys.modules.get("hypothesis.internal.conjecture.providers")
     if hasattr(providers, "Constants"):  # or the examples would depend on the literals in every loaded module
         monkeypatch.setattr(providers, "_get_local_constants", providers.Constants, raising=False)
     monkeypatch.setattr(memory, "available_memory", lambda: ROOM)  # a category code may be in the millions
