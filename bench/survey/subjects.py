@@ -216,7 +216,7 @@ ESTIMATORS = [
     ),
     Subject("mixture.GaussianMixture", EM, {"covariance_type": "tied"}, columns=200, powers=SCATTER),
     Subject("mixture.BayesianGaussianMixture", EM | {"covariance_type": "diag"}, {"covariance_type": "full"}),
-    Subject("mixture.DirichletProcessMixture", {"n_sweeps": 3}, rows=50_000, columns=30, powers=SCATTER),
+    Subject("mixture.DirichletProcessMixture", {"n_sweeps": 3}, rows=20_000, columns=64, powers=SCATTER),
     Subject("decomposition.PCA", THREE, {"n_components": 0.9, "whiten": True}, powers=SCATTER),
     Subject(
         "decomposition.IncrementalPCA",

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from fastml._native import eclat
+from fastml._native import eclat, pool
 from fastml._native.itemsets import count_holders, itemsets_of
 from fastml._runtime.counters import count
 from fastml._runtime.memory import available_memory
@@ -21,6 +21,7 @@ FROZENSET_BYTES, TUPLE_BYTES = (
     (250, 50),
     (100, 20),
 )  # of an itemset and its row: for itself, and for each item
+FEWEST_SHARED_ROWS = 1 << 13
 
 _RULES = {
     "min_support": real(0, 1, "(]"),
@@ -148,7 +149,12 @@ def _mine(
             "available. Raise min_support, set max_len, or drop the items that nearly every basket holds."
         ) from None
     count("itemset_entries", work)
-    return [_sorted(rows, len(frequent)) for rows in levels]
+
+    def sort_level(level: int) -> None:
+        levels[level] = _sorted(levels[level], len(frequent))
+
+    pool.run(sort_level, len(levels), n_threads if sum(map(len, levels)) > FEWEST_SHARED_ROWS else 1)
+    return levels
 
 
 def _sorted(rows: Array, n_columns: int) -> Array:
