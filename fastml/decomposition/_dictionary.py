@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy import linalg
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
@@ -88,7 +87,7 @@ def _singular_vectors(X: Array, n_atoms: int, rng: np.random.RandomState) -> Arr
     n_rows = min(SEED_ROWS, max(SEED_ENTRIES // X.shape[1], 2 * n_atoms))
     sample = np.asarray(X if len(X) <= n_rows else X[rng.randint(len(X), size=n_rows)], np.float64)
     tall = len(sample) >= X.shape[1]
-    squares, vectors = linalg.eigh(sample.T @ sample if tall else sample @ sample.T, check_finite=False)
+    squares, vectors = np.linalg.eigh(sample.T @ sample if tall else sample @ sample.T)
     leading = np.flatnonzero(squares > UNUSED * squares[-1])[::-1][:n_atoms]
     atoms = vectors[:, leading].T if tall else (vectors[:, leading] / np.sqrt(squares[leading])).T @ sample
     return atoms * np.where(atoms @ sample.sum(axis=0) < 0, -1, 1)[:, None]
