@@ -108,7 +108,7 @@ def distance_matrix(
     finish = (metric.root, metric.factor * (1 if decay is None else -decay), decay is not None)
     if isinstance(metric, Computed):
         _fill_computed(metric, A, B, out, n_threads)
-    elif issparse(A) and not issparse(B) and type(metric) is Metric and metric.kind == Kind.SQUARED:
+    elif issparse(A) and not issparse(B) and metric.is_euclidean:
         require_memory(16 * B.size, "The transpose of the dense rows")
         B = B.astype(np.float64, copy=False)
         matrix.fill_to_points(Rows(A), Rows(B), np.einsum("ij,ij->i", B, B), finish, Rows(out), n_threads)

@@ -76,6 +76,11 @@ class Metric:
             return (radii / self.factor) ** (2 if self.root else 1) * (1 + 1e-12)
 
     @property
+    def is_euclidean(self) -> bool:
+        """Whether it is that distance, or its square, between the rows as they are."""
+        return type(self) is Metric and self.kind == Kind.SQUARED
+
+    @property
     def takes_sparse(self) -> bool:
         return type(self) is Metric and self.kind <= Kind.MANHATTAN
 

@@ -23,9 +23,8 @@ class NearestCentre:
         self.algorithm = algorithm
         self.centres = check_matrix(centres, "cluster_centers_", sparse="csr", allow_nan=metric is not None)
         self.metric = metric = metric or resolve("euclidean", {}, self.centres)
-        plain = type(metric) is Metric and metric.kind == Kind.SQUARED and not issparse(self.centres)
         self.scored = None
-        if plain and len(self.centres) <= MOST_SCORED:
+        if metric.is_euclidean and not issparse(self.centres) and len(self.centres) <= MOST_SCORED:
             self.scored = check_matrix(metric.embed(self.centres), "cluster_centers_").astype(np.float64)
 
     @cached_property
@@ -33,7 +32,7 @@ class NearestCentre:
         return Index(self.metric, self.centres, self.algorithm, 1, thread_count(), copy=False)
 
     def check(self, X: Matrix) -> Matrix:
-        if X.shape[1] != self.centres.shape[1]:
+        if self.metric.kind != Kind.PRECOMPUTED and X.shape[1] != self.centres.shape[1]:
             raise ValueError(
                 f"X has {X.shape[1]} features, but cluster_centers_ has {self.centres.shape[1]}."
             )

@@ -128,7 +128,8 @@ def pairwise_distances_chunked(
 def _nearest(X: Data, Y: Data, axis: int, metric: Any, keywords: Any) -> tuple[NearestCentre, Matrix]:
     check_parameters("pairwise_distances_argmin", _RULES, locals())
     resolved, A, B = _prepare(*((X, Y) if axis else (Y, X)), metric, keywords or {})
-    if issparse(A) and B.shape[0] <= _FEW_CENTRES and B.shape[0] * B.shape[1] <= A.nnz:
+    k, d = B.shape
+    if issparse(A) and resolved.is_euclidean and k <= _FEW_CENTRES and k * d <= A.nnz:
         B = dense(B)
     return NearestCentre(B, resolved, "auto" if A.shape[0] > _FEW_QUERIES else "brute"), A
 

@@ -122,3 +122,9 @@ def test_argmin_is_exact(kind, n_centres, store):
     np.testing.assert_allclose(least, true.min(axis=1).astype(float), rtol=1e-11)
     np.testing.assert_allclose(least, true[np.arange(400), nearest].astype(float), rtol=1e-11)
     np.testing.assert_array_equal(metrics.pairwise_distances_argmin(store(Z[:400]), store(Z[400:])), nearest)
+
+
+def test_argmin_of_precomputed_distances():
+    table = np.random.default_rng(0).random((5, 3))
+    nearest = metrics.pairwise_distances_argmin(table, np.ones((3, 7)), metric="precomputed")
+    np.testing.assert_array_equal(nearest, table.argmin(axis=1))
