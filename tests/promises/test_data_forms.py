@@ -6,16 +6,15 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from promises.catalog import (
-    LAYOUTS,
     answers,
     assert_close,
     assert_same,
     each_estimator,
-    names,
     problem,
     takes_queries,
     takes_sparse,
 )
+from promises.layouts import LAYOUTS, names
 from sklearn.base import is_classifier
 
 

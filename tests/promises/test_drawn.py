@@ -10,7 +10,6 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 from promises.catalog import (
-    LAYOUTS,
     LONG,
     assert_same,
     each_estimator,
@@ -20,6 +19,7 @@ from promises.catalog import (
     takes_sparse,
     takes_weights,
 )
+from promises.layouts import LAYOUTS
 from promises.outcomes import fits, sound_answers
 from scipy.sparse import csr_array
 from sklearn.base import clone, is_regressor
