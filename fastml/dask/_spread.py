@@ -40,6 +40,14 @@ class Parcel(Resident):
     def __init__(self, model: Any, *data: Any) -> None:
         self.model, self.data = model, data
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As one string of bytes, since Dask would deliver the arrays inside it unaligned."""
+        return _unpacked, (cloudpickle.dumps((self.model, *self.data)),)
+
+
+def _unpacked(content: bytes) -> Parcel:
+    return Parcel(*pickle.loads(content))
+
 
 def _n_batches(n_members: int) -> int:
     return min(n_members, BATCHES_PER_THREAD * max(1, sum(current_client().nthreads().values())))
