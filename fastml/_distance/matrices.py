@@ -68,17 +68,18 @@ def _fill_computed(metric: Computed, A: Matrix, B: Matrix, out: Array, n_threads
 
 
 def fill_from_sparse(
-    rows: Rows, columns: Rows, kind: Kind, out: Array, finish: Callable[[Array], Array], n_threads: int
+    scanner: SparseScanner, rows: Rows, out: Array, finish: Callable[[Array], None] | None, n_threads: int
 ) -> None:
-    """out = finish(the distances, or the products), a block at a time while it is in cache."""
-    scanner = SparseScanner(columns, kind != Kind.MANHATTAN)
+    """The distances, which `finish` changes in place while a block is in cache. Without it, the products."""
+    in_place = out.dtype == np.float64
 
     def fill(part: slice) -> None:
-        in_place = out.dtype == np.float64
         block = out[part] if in_place else np.empty(out[part].shape)
-        scanner.fill(rows, part.start, block, kind == Kind.PRODUCT)
-        if (finished := finish(block)) is not block or not in_place:
-            out[part] = finished
+        scanner.fill(rows, part.start, block, finish is None)
+        if finish is not None:
+            finish(block)
+        if not in_place:
+            out[part] = block
 
     map_slices(fill, slices(len(out), out.shape[1], CACHED_VALUES), n_threads)
 
@@ -86,17 +87,19 @@ def fill_from_sparse(
 def _fill_sparse(
     metric: Metric, A: Matrix, B: Matrix, out: Array, decay: float | None, n_threads: int
 ) -> None:
+    scanner = SparseScanner(metric.rows(B), metric.kind == Kind.SQUARED)
     factor = metric.factor if decay is None else -decay * metric.factor
 
-    def finish(block: Array) -> Array:
+    def finish(block: Array) -> None:
         if metric.root:
             np.sqrt(block, out=block)
         if factor != 1:
             block *= factor
-        return block if decay is None else np.exp(block, out=block)
+        if decay is not None:
+            np.exp(block, out=block)
 
-    rows = A if issparse(A) else csr_array(A)
-    fill_from_sparse(metric.rows(rows), metric.rows(B), metric.kind, out, finish, n_threads)
+    for part, rows in stored_as(A, sparse=True):
+        fill_from_sparse(scanner, metric.rows(rows), out[part], finish, n_threads)
 
 
 def distance_matrix(

@@ -62,7 +62,7 @@ def write(file: IO[bytes], description: dict[str, Any], arrays: list[Array]) -> 
                     member.write(gathered)
                     member.write(array.view(np.uint8).data)
                     gathered.clear()
-                gathered += bytes(-array.nbytes % ALIGNMENT)
+                gathered += bytes(padded(array.nbytes) - array.nbytes)
             member.write(gathered)
 
 

@@ -10,6 +10,7 @@ from scipy.sparse import diags_array, issparse
 from fastml._distance.matrices import CACHED_VALUES, distance_matrix, fill_from_sparse, new_matrix
 from fastml._distance.metrics import Computed, Kind, Metric
 from fastml._native.rows import Rows, unit_rows
+from fastml._native.sparse_scan import SparseScanner
 from fastml._runtime.blocks import map_slices, slices
 from fastml._runtime.parameters import BOOLEAN, CALLABLE, N_JOBS, NONE, check_parameters, one_of, real
 from fastml._runtime.threads import thread_count, thread_limit
@@ -27,7 +28,7 @@ _RULES = {
 
 def _sparse_products(rows: Rows, columns: Rows) -> Array:
     out = new_matrix(len(rows), len(columns), result_type(rows.matrix, columns.matrix))
-    fill_from_sparse(rows, columns, Kind.PRODUCT, out, lambda block: block, thread_count())
+    fill_from_sparse(SparseScanner(columns, True), rows, out, None, thread_count())
     return out
 
 
